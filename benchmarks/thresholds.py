@@ -1,8 +1,8 @@
 """Trains every agent afresh on the task of its learning threshold, and leaves the stored studies as they are.
 
-    python benchmarks/thresholds.py [NAME ...]
+    python benchmarks/thresholds.py [NAME ...] [--seeds N]
 
-The settings, seeds and targets are those of the studies in data/. It fails if any seed misses its target.
+The settings and targets are those of the studies in data/. It fails if any seed, counting from 0, misses its target.
 """
 
 import argparse
@@ -29,6 +29,7 @@ STUDIES = {  # name: its arms that have a threshold, or None for all
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(STUDIES):
@@ -36,7 +37,7 @@ def main() -> None:
     recipes, missed = runpy.run_path(str(Path(__file__).parents[1] / "data" / "make.py"))["recipes"], []
     print("| Study | Arm | Target | Each seed |\n|---|---|---|---|")
     for name in arguments.names or STUDIES:
-        recipe = recipes(name[:2])[name]
+        recipe = recipes(name[:2])[name] | {"seeds": arguments.seeds}
         if arms := STUDIES[name]:
             recipe |= {key: {arm: recipe[key][arm] for arm in arms} for key in ("arms", "floors")}
         study = rl.study(**recipe, jobs=arguments.jobs, progress=False)
