@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,8 +19,13 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 SIZE_LIMIT = 1_000_000
 
 
-def execute(notebook: NotebookNode, budget: str) -> NotebookNode:
-    """Run a notebook in a scratch folder, beside the solved chapters that it may recall answers from."""
+def execute(
+    notebook: NotebookNode, budget: str, watch: Callable[[NotebookNode], None] = lambda _: None
+) -> NotebookNode:
+    """Run a notebook in a scratch folder, beside the solved chapters that it may recall answers from.
+
+    `watch` gets each code cell once it has run, and may stop the run by raising.
+    """
     try:
         import papermill
     except ImportError:
@@ -43,6 +48,7 @@ def execute(notebook: NotebookNode, budget: str) -> NotebookNode:
             request_save_on_cell_execute=False,
             execution_timeout=900,
             start_timeout=180,
+            on_cell_executed=lambda cell, **_: watch(cell),
             extra_arguments=["--log-level=CRITICAL"],  # a kernel logs its plain-TCP socket and its own shutdown
         )
 

@@ -1,5 +1,6 @@
 """Every chapter under papermill, with a watch on whether the learner's code really drives it."""
 
+import copy
 import functools
 import json
 
@@ -45,8 +46,15 @@ def exercises(chapter):
     return [tag.removeprefix("exercise:") for tag in tags if tag.startswith("exercise:")]
 
 
-def spied_run(chapter, wrong=None):
-    """The exercises that the run cells called, and the result: those cells' outputs, and every agent's weights."""
+class Changed(Exception):
+    pass
+
+
+def spied_run(chapter, wrong=None, expected=None):
+    """The exercises that the run cells called, and the result: those cells' outputs, and every agent's weights.
+
+    It raises `Changed` at the first run cell whose outputs are not the `expected` ones, which saves the rest.
+    """
     notebook, names = generate(SOURCES[chapter], solved=True), exercises(chapter)
     cells = [new_code_cell(SPY)]
     for cell in notebook.cells:
@@ -56,16 +64,23 @@ def spied_run(chapter, wrong=None):
             if cell.cell_type == "code" and f"rl.check({name})" in cell.source:
                 cells.append(new_code_cell(f"{name} = _spy({name!r}, {name}, {(wrong or {}).get(name)})"))
     notebook.cells = [*cells, new_code_cell(REPORT)]
-    executed = building.execute(notebook, "quick")
-    report = json.loads(executed.cells[-1].outputs[0].text)
-    outputs = [building.static(cell.outputs, 0) for cell in executed.cells if "run" in cell.metadata.tags]
+    outputs = []
+
+    def watch(cell):
+        if "run" in cell.metadata.tags:
+            outputs.append(building.static(copy.deepcopy(cell.outputs), 0))
+            if expected and outputs != expected[: len(outputs)]:
+                raise Changed
+
+    report = json.loads(building.execute(notebook, "quick", watch).cells[-1].outputs[0].text)
     return report["called"], (outputs, report["weights"])
 
 
 @functools.cache
 def right_result(chapter):
     result = spied_run(chapter)[1]
-    assert spied_run(chapter)[1] == result, "The run cells are not repeatable, so a change would prove nothing."
+    assert result[0]
+    assert spied_run(chapter, expected=result[0])[1] == result, "The run is not repeatable, so a change proves nothing."
     return result
 
 
@@ -94,8 +109,8 @@ def test_a_wrong_answer_changes_the_result(chapter, name):
 
     def changes(mistake):  # some mistakes matter only in cases that a short run never meets
         try:
-            return spied_run(chapter, {name: mistake})[1] != right
-        except PapermillExecutionError:
+            return spied_run(chapter, {name: mistake}, right[0])[1] != right
+        except (Changed, PapermillExecutionError):
             return True
 
     assert any(map(changes, range(len(all_exercises()[name].mistakes))))
