@@ -1,3 +1,4 @@
+import cProfile
 import math
 
 import numpy as np
@@ -80,6 +81,20 @@ def test_check_stops_the_notebook_without_a_traceback(capsys):
     assert rl.check(weighted, stop=False).status == "blank"
     assert rl.check(lambda x, w: w.detach() * x, "weighted", seed=3).status == "passed"
     assert "✓ weighted passes all 2 cases" in capsys.readouterr().out
+
+
+def test_a_check_under_a_profiler_passes_and_leaves_it_running():
+    def weighted(x, weight):
+        return x * weight.detach()
+
+    def afterwards():
+        pass
+
+    with cProfile.Profile() as profile:
+        report = rl.check(weighted)
+        afterwards()
+    assert report.passed == report.total
+    assert afterwards.__code__ in [entry.code for entry in profile.getstats()]
 
 
 def test_borrowing_says_so_and_earns_nothing(capsys):

@@ -26,6 +26,11 @@ def test_importing_loads_no_notebook_tools():
     assert python("-c", code).strip() == "set()"
 
 
+def test_a_first_check_does_not_wait_for_scipy():
+    code = "import sys; from rlbook.course.exercise import find; find('gae'); print('scipy' in sys.modules)"
+    assert python("-c", code).strip() == "False"
+
+
 def test_start_never_overwrites(tmp_path, capsys):
     folder = tmp_path / "my work"
     assert main(["start", str(folder), "--no-launch"]) == 0

@@ -1,5 +1,6 @@
 """Telling whether an answer leaves its work to the library."""
 
+import cProfile
 import functools
 import inspect
 import sys
@@ -63,10 +64,17 @@ class Watch:
         try:
             returned = self.answer(*arguments, **keywords)
         finally:
-            sys.setprofile(before)
+            _restore(before)
         same = {name for name, result in results if result is not None and _equal(returned, result)}
         self.echoed = same if self.echoed is None else self.echoed & same
         return returned
+
+
+def _restore(profiler: Any) -> None:
+    """Hand back to the profiler that was running, such as `%prun`'s. One written in C is no function to set."""
+    sys.setprofile(profiler if callable(profiler) else None)
+    if isinstance(profiler, cProfile.Profile):
+        profiler.enable()
 
 
 def _codes(answer: Any) -> set[CodeType]:

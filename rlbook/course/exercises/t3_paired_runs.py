@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
+from statistics import NormalDist
 
 import numpy as np
-from scipy import stats
 
 from rlbook.course.exercise import Case, Exercise
 
@@ -25,7 +25,9 @@ def _around(difference: np.ndarray, quantile: float, deviation: np.ndarray) -> I
 
 
 def _t(level: float, df: int) -> float:
-    return stats.t.ppf((1 + level) / 2, df)
+    from scipy.special import stdtrit  # slow to import, and every chapter's first check imports this module
+
+    return stdtrit(df, (1 + level) / 2)
 
 
 def paired_interval(a: np.ndarray, b: np.ndarray, level: float) -> Interval:
@@ -61,7 +63,7 @@ interval.mistake("You count the degrees of freedom of 2N scores. How many indepe
     lambda a, b, level: _around(a - b, _t(level, 2 * a.shape[1] - 2), (a - b).std(1, ddof=1))
 )
 interval.mistake("You use the normal quantile. The deviation is estimated too, which calls for Student's t.")(
-    lambda a, b, level: _around(a - b, stats.norm.ppf((1 + level) / 2), (a - b).std(1, ddof=1))
+    lambda a, b, level: _around(a - b, NormalDist().inv_cdf((1 + level) / 2), (a - b).std(1, ddof=1))
 )
 interval.mistake("Your interval is for B minus A. It should be for A minus B.")(
     lambda a, b, level: paired_interval(b, a, level)
