@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from rlbook.course import book
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for kernels and workers: the tests already use every core
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it, and tests of Ctrl-C would hang
 STAMP = pytest.StashKey[Path]()
 
 
