@@ -185,6 +185,7 @@ def test_a_folder_that_is_taken_is_left_alone(tmp_path):
     (tmp_path / "config.toml").write_text(CONFIG)
     with pytest.raises(ValueError, match="no run's"):
         rl.run("config.toml", out=".", resume=True)
+    (tmp_path / "run").mkdir()
     with filelock.FileLock(tmp_path / "run" / ".lock"), pytest.raises(ValueError, match="Another process"):
         rl.run("pole.toml", out="run")
     assert (tmp_path / "config.toml").read_text() == CONFIG

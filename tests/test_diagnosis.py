@@ -123,7 +123,9 @@ RUNS = {
     "entropy collapse": partial(run, rl.A2C, "CartPole-v1", 8000, entropy_weight=0, lr=0.3),
     "KL spikes": partial(run, rl.PPO, "CartPole-v1", 3000, horizon=32, lr=0.03, clip=np.inf),
     "a policy that stands still": partial(run, rl.PPO, "CartPole-v1", 1500, horizon=16, lr=1e-9, epochs=1),
-    "a critic that explains nothing": partial(run, rl.A2C, "Pendulum-v1", 4000, value_weight=0, lr=1e-6),
+    "a critic that explains nothing": partial(  # unscaled returns dwarf what a random critic explains by chance
+        run, rl.A2C, "Pendulum-v1", 4000, value_weight=0, lr=1e-6, scale_reward=False
+    ),
     "rewards that never arrive": partial(run, rl.A2C, "MountainCar-v0", 3200),
     "diverging Q": partial(
         run, rl.DQN, "CartPole-v1", 3000, gamma=0.9, tau=1, target_period=32, lr=0.01, gradient_steps=8,

@@ -116,7 +116,8 @@ def test_a_step_that_is_not_taken_leaves_the_weights_and_is_logged_as_none(scale
     env = rl.make("Pendulum-v1", 2)
     agent = from_chapter("07", "MyTRPO")(env, seed=0, max_kl=max_kl)
     batch, before = rl.Runner(env, seed=0).collect(agent.act, 16), policy_of(agent)
-    advantage = scale * rl.estimators.standardize(batch.reward)
+    # A huge step takes every ratio to 0. Without the shift, rounding would decide whether that is worse.
+    advantage = scale * (rl.estimators.standardize(batch.reward) + 0.1)
     metrics = from_chapter("07", "step_policy")(agent, batch.obs, batch.action, advantage)
     assert same(policy_of(agent), before)
     assert all(metrics[name] == 0 for name in ("kl", "improvement", "step_size", "distance"))
