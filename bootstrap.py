@@ -55,7 +55,8 @@ def install(extra: str, torch_index: "str | None") -> None:
     elif sys.platform == "linux" and not succeeds(PYTHON, "-m", "pip", "show", "torch"):
         print(LARGE_TORCH, flush=True)
     print("Installing rlbook and what it needs. The first time takes a few minutes.", flush=True)
-    run(*PIP, "--quiet", "--editable", f".{extra}", mend=failed)
+    lazy = ["--no-compile"] if extra else []  # the tests compile the few modules that they import, which saves minutes
+    run(*PIP, "--quiet", *lazy, "--editable", f".{extra}", mend=failed)
     STAMP.write_text(digest + extra)
 
 
@@ -81,6 +82,7 @@ def test(full: "list[str] | None") -> None:
     if full is not None:
         steps = {"full runs": [*pytest, "--full", *full]}
     environment = dict(os.environ, RLBOOK_BUDGET="quick", OMP_NUM_THREADS="1")
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each kernel and worker would compile its imports anew
     failed = []
     for name, command in steps.items():
         print(f"\n== {name}", flush=True)
