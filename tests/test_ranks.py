@@ -120,7 +120,8 @@ def test_two_ranks_learn_as_one_process_does_from_the_joined_batches(name, found
 def test_steps_and_episodes_count_over_all_ranks_and_rank_0_alone_logs(found):
     assert [each["PPO"]["calls"] for each in found] == [[32, 64, 96], []]
     assert found[0]["PPO"]["history"]["episode_length"] == [6] * 16
-    assert "evaluation_return" in found[0]["printed"] and not found[1]["printed"]
+    assert "evaluation_return" in found[0]["printed"]
+    assert all(line.startswith("[Gloo]") for line in found[1]["printed"].splitlines())  # torch 2.8's own greeting
     assert rl.read_history(found[0]["folder"] / "run")["entropy"].steps.tolist() == [32, 64, 96, 128]
 
 
