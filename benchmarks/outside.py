@@ -20,7 +20,7 @@ def doorkey() -> None:
     def task():
         return rl.envs.minigrid("MiniGrid-DoorKey-5x5-v0")
 
-    steps = 122_880
+    steps = 299_008
     options = {"entropy_weight": 0.01, "epochs": 4, "lr": rl.schedules.Linear(1e-3, 0, steps)}
     study = rl.study(rl.PPO, task, n=8, steps=steps, options=options)
     for run in sorted(study.runs, key=lambda run: run["seed"]):
