@@ -1,7 +1,7 @@
 """The base of every agent. It holds no algorithm."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self
 
@@ -41,7 +41,7 @@ class Agent(nn.Module):
     def __init__(self, env: Env | Spaces, **options: Any) -> None:
         super().__init__()
         self.options = self.options_type.parse(type(self).__name__, options)
-        self.spaces, self.device = Spaces.of(env), torch.device(self.options.device)
+        self.spaces, self.device = Spaces.of(env), torch.empty(0, device=self.options.device).device  # with its index
         self._require_actions()
         self.rng = torch.Generator().manual_seed(seeding.derive(self.options.seed, "agent"))
         normalized = self.options.normalize_obs and self.spaces.n_plain
@@ -138,6 +138,8 @@ class Agent(nn.Module):
             torch.default_generator.manual_seed(int(torch.randint(2**31, (), generator=self.rng)))
             yield
         self.to(self.device)
+        for adam in self.adams().values():  # one that was built in the block made its moments on the CPU
+            adam._move(self.device)
 
     @contextmanager
     def frozen(self, seed: int | None = None) -> Iterator[None]:
@@ -182,6 +184,15 @@ class Agent(nn.Module):
         if not isinstance(mode, bool):
             raise ValueError("To train an agent, call rl.train(agent, env, steps).")
         return super().train(mode)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # `to`, `cuda` and `cpu` come here. They would move the weights, and leave the rest of the agent behind.
+        if (wanted := fn(torch.empty(0, device=self.device)).device) != self.device:
+            raise ValueError(
+                f"This agent was built for {self.device}, and stays there. Build it with device='{wanted}', "
+                f"or save it and call rl.load(path, device='{wanted}')."
+            )
+        return super()._apply(fn, recurse)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps, for {self.spaces}>"

@@ -158,6 +158,23 @@ def test_seeds_repeat_and_leave_global_state_alone(kind, tmp_path):
     assert same(*map(snapshot, agents)) and global_state() == before
 
 
+def test_an_optimiser_built_among_the_layers_moves_with_them():
+    agent = rl.Agent(rl.envs.Counter())
+    agent.device = torch.device("meta")  # a second device, on any machine
+    with agent.seeded():
+        agent.net = torch.nn.Linear(2, 1)
+        agent.net.optimizer = rl.nets.Adam(agent.net.parameters())
+    assert [x.device.type for x in agent.tensors().values()] == ["meta"] * 7
+
+
+def test_an_agent_is_never_half_moved():
+    agent = trained()[0]
+    before = snapshot(agent)
+    with pytest.raises(ValueError, match=r"rl\.load\(path, device='meta'\)"):
+        agent.to("meta")
+    assert same(snapshot(agent.cpu()), before)
+
+
 def test_a_drawn_seed_is_recorded():
     agent = trained(seed=None)[0]
     assert same(snapshot(agent), snapshot(trained(seed=agent.options.seed)[0]))

@@ -84,6 +84,10 @@ class Adam:
         moments = {f"{name}.{index}": tensor for name, group in groups.items() for index, tensor in enumerate(group)}
         return moments | {"count": self.count}
 
+    def _move(self, device: torch.device) -> None:
+        self.mean, self.square = [x.to(device) for x in self.mean], [x.to(device) for x in self.square]
+        self.count = self.count.to(device)
+
 
 def joint_norm(tensors: list[Tensor]) -> float:
     """The length of all the tensors, taken as one vector."""
