@@ -1,7 +1,7 @@
 """PPO and DQN on envs from other packages.
 
     pip install -e ".[atari,minigrid,pettingzoo]"
-    python benchmarks/outside.py doorkey | spread | pong
+    python benchmarks/outside.py doorkey [--steps N] | spread | pong
 
 doorkey trains five seeds, and counts the greedy episodes that reach the goal. spread trains five seeds on
 simple_spread, and gives each one's share of a rule's gain over random play. pong times a short run on one thread, and
@@ -16,11 +16,10 @@ import numpy as np
 import rlbook as rl
 
 
-def doorkey() -> None:
+def doorkey(steps: int = 299_008) -> None:
     def task():
         return rl.envs.minigrid("MiniGrid-DoorKey-5x5-v0")
 
-    steps = 299_008
     options = {"entropy_weight": 0.01, "epochs": 4, "lr": rl.schedules.Linear(1e-3, 0, steps)}
     study = rl.study(rl.PPO, task, n=8, steps=steps, options=options)
     for run in sorted(study.runs, key=lambda run: run["seed"]):
@@ -68,4 +67,11 @@ def pong() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=["doorkey", "spread", "pong"])
-    {"doorkey": doorkey, "spread": spread, "pong": pong}[parser.parse_args().task]()
+    parser.add_argument("--steps", type=int, metavar="N", help="for doorkey")
+    arguments = parser.parse_args()
+    if arguments.steps is None:
+        {"doorkey": doorkey, "spread": spread, "pong": pong}[arguments.task]()
+    elif arguments.task == "doorkey":
+        doorkey(arguments.steps)
+    else:
+        parser.error("--steps goes with doorkey")
