@@ -50,6 +50,10 @@ def trained(kind=rl.PPO, task=None, steps=64, n=2, **options):
     return agent, env
 
 
+def recorded(env, count=2, **options):
+    return rl.demonstrate(rl.RandomAgent(env, seed=0), env, count, seed=0, **options)
+
+
 def zeros(obs, memory, *, explore):
     return torch.zeros(len(obs), dtype=torch.long), None
 

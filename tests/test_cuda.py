@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from actors import Motley
-from helpers import LEARNERS, TASKS, same, small, snapshot, tasks_of, trained
+from helpers import LEARNERS, TASKS, recorded, same, small, snapshot, tasks_of, trained
 from structure import Everything
 
 import rlbook as rl
@@ -22,12 +22,8 @@ def full_precision():
         yield
 
 
-def shown(task):
-    return rl.demonstrate(rl.RandomAgent(rl.make(task), seed=0), rl.make(task), 2, seed=0)
-
-
 def imitating(task):
-    return {"rewards": {"env": None, "gail": Discriminator(shown(task))}}
+    return {"rewards": {"env": None, "gail": Discriminator(recorded(rl.make(task)))}}
 
 
 STREAMS = {"rnd": RND(warmup=8), "model": ForwardDynamics(warmup=8), "goal": Component("goal")}
@@ -81,7 +77,6 @@ def test_a_checkpoint_moves_between_devices(case, tmp_path):
     hooks = {name: x for name, x in options().items() if name == "cost"}
     agent, _ = trained(kind, task, device=GPU, **options())
     rl.save(agent, tmp_path / "from gpu", replay=True)
-    hooks |= {"rewards": options()["rewards"]} if "gail" in case else {}
     oracle = rl.load(tmp_path / "from gpu", **hooks)
     assert oracle.device.type == "cpu" and same(snapshot(oracle), on_cpu(agent))
     rl.save(oracle, tmp_path / "from cpu", replay=True)
@@ -95,7 +90,8 @@ def test_a_checkpoint_moves_between_devices(case, tmp_path):
 
 @pytest.mark.parametrize(("kind", "task"), [(rl.BC, CARTPOLE), (rl.BC, Everything), (rl.MPC, PENDULUM)])
 def test_fitting_gives_the_same_agent(kind, task):
-    episodes, agents = shown(task), [kind(rl.make(task), seed=0, hidden=(8,), device=x) for x in (GPU, "cpu")]
+    env = rl.make(task)
+    episodes, agents = recorded(env), [kind(env, seed=0, hidden=(8,), device=x) for x in (GPU, "cpu")]
     for agent in agents:
         rl.fit(agent, episodes, 2, held_out=episodes, progress=False)
     agree(*agents)

@@ -8,17 +8,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from helpers import Scripted, close
+from helpers import Scripted, close, recorded
 from minari.data_collector import EpisodeBuffer
 from spaces import ACTIONS, OBSERVATIONS
 
 import rlbook as rl
 from rlbook.episodes import Episode, Folder
 from rlbook.trees import flatten
-
-
-def recorded(env, count=2, **options):
-    return rl.demonstrate(rl.RandomAgent(env, seed=0), env, count, seed=0, **options)
 
 
 def assert_equal(a, b):

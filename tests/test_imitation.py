@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from helpers import Scripted, close, same, small, snapshot, tasks_of
+from helpers import Scripted, close, recorded, same, small, snapshot, tasks_of
 from structure import Everything
 
 import rlbook as rl
@@ -14,10 +14,6 @@ from rlbook.episodes import Episode
 from rlbook.rewards import RND, Component, Discriminator, Stream
 
 IMITATORS = [rl.PPO, rl.A2C, rl.TRPO, rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC]
-
-
-def recorded(env, count=2):
-    return rl.demonstrate(rl.RandomAgent(env, seed=0), env, count, seed=0)
 
 
 def shown(env, action):
