@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from rlbook.course import borrow, check, hint, recall
     from rlbook.widgets import play, slider
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "A2C",

@@ -1,9 +1,11 @@
 """The base of every agent. It holds no algorithm."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,12 +19,26 @@ from rlbook.envs.checked import can_hold
 from rlbook.history import History
 from rlbook.nets import Adam
 from rlbook.normalizers import RunningMoments
-from rlbook.options import Options
+from rlbook.options import RULES, Options
 from rlbook.replay import Store
 from rlbook.schedules import Scheduled, value_at
+from rlbook.state import attributes
 from rlbook.trees import Path, leaf_at, spell, tree_map, unflatten
+from rlbook.validation import suggest
 
 Metrics = Mapping[str, Tensor | float]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def reading(method: Method) -> Method:
+    """Marks a method that only reads the networks: it draws no dropout, and moves no batch norm's statistics."""
+
+    @functools.wraps(method)
+    def read(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        with seeding.evaluating(self):
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, read)
 
 
 class Agent(nn.Module):
@@ -30,6 +46,9 @@ class Agent(nn.Module):
 
     Build networks inside `with self.seeded():`, feed them `self.encode(obs)`, and draw random numbers from
     `self.rng`. An agent may also define `value(obs)`, for plots and probes to read its critic.
+
+    Whatever it keeps in attributes is saved with it, and rolled back after a failed update. Name in `unsaved` those
+    that should be neither, such as a file or an env.
     """
 
     options_type: ClassVar[type[Options]] = Options
@@ -37,6 +56,9 @@ class Agent(nn.Module):
     off_policy: ClassVar[bool] = False  # True: `update` may get rows from before the last update
     parallel: ClassVar[bool] = False  # True: it can train on several processes, under torch.distributed
     actions: ClassVar[Literal["any", "discrete", "bounded"]] = "any"  # the action spaces that it can handle
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    # These are stored by other means, or belong to episodes under way.
+    _UNSAVED = ("options", "spaces", "device", "history", "_memory", "_unscaled", "_task", "_as_built", "_arguments")
 
     def __init__(self, env: Env | Spaces, **options: Any) -> None:
         super().__init__()
@@ -44,12 +66,30 @@ class Agent(nn.Module):
         self.spaces, self.device = Spaces.of(env), torch.empty(0, device=self.options.device).device  # with its index
         self._require_actions()
         self.rng = torch.Generator().manual_seed(seeding.derive(self.options.seed, "agent"))
-        normalized = self.options.normalize_obs and self.spaces.n_plain
-        self.obs_moments = RunningMoments(self.spaces.n_plain).to(self.device) if normalized else None
+        self.obs_moments: RunningMoments | None = None
+        if self.options.normalize_obs and (plain := self.spaces.n_plain):
+            self.obs_moments = RunningMoments(plain, unit=self.spaces.units()[:plain]).to(self.device)
         self.steps, self.history = 0, History()
         self._memory: Tensor | None = None
+        self._task: str | None = None  # a digest of the env that it last trained on, where one can be had
+        self._note_construction(options)
+
+    def _note_construction(self, arguments: dict[str, Any]) -> None:
+        """What the constructor was given and what it set. By these, `rl.load` tells a setting from what was learned."""
+        given = {name: x for name, x in arguments.items() if name not in ("seed", "device")}
+        self._arguments = {name: attributes.outline(x) for name, x in given.items() if not isinstance(x, Env | Spaces)}
+        self._as_built = attributes.outlines(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Adam) and isinstance(old := vars(self).get(name), Adam) and value.lr != old.lr:
+            value.lr = value.lr  # a new rate through a new optimiser must not be ignored either
+        if type(self).__module__.startswith("rlbook.agents.") and _is_option(self, name):
+            raise AttributeError(f"{type(self).__name__} would ignore agent.{name}. {_how_to_set(self, name, value)}")
+        super().__setattr__(name, value)
 
     def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = _noted(cls.__init__)  # type: ignore[method-assign]
         # Show the real options in help() and in Jupyter's tooltips, in place of **options.
         signature = None
         if "options_type" in vars(cls):
@@ -92,8 +132,8 @@ class Agent(nn.Module):
         if moments is None:
             return features.float()
         if plain == spaces.n_features:
-            return moments.forward(features)
-        return torch.cat([moments.forward(features[..., :plain]), features[..., plain:].float()], -1)
+            return moments(features)
+        return torch.cat([moments(features[..., :plain]), features[..., plain:].float()], -1)
 
     def take_in(self, batch: Batch) -> Metrics:
         """`update`, and only then move the normaliser: the update must see the inputs that `act` saw."""
@@ -108,13 +148,25 @@ class Agent(nn.Module):
         """The present value of a constant or a schedule."""
         return value_at(option, self.steps)
 
+    def set_options(self, **options: Scheduled) -> None:
+        """Change options that can follow a schedule, such as `lr`, from the next update on. A watcher may call this."""
+        for name in options:
+            if name not in _scheduled_options(self):
+                raise TypeError(f"set_options cannot change {name!r}. {suggest(name, _scheduled_options(self))}")
+        checked = {name: RULES[name](name, value) for name, value in options.items()}
+        self.options = replace(self.options, **checked)
+
+    def steady_layers(self) -> list[nn.Module]:
+        """The layers that are in evaluation mode while the agent collects. The copies' one step is no batch to norm."""
+        return [module for module in self.modules() if getattr(module, "track_running_stats", False)]
+
     def random_action(self, count: int) -> Any:
         """Uniform actions for `count` copies, heedless of masks. An unbounded dimension is drawn from [−1, 1]."""
         return self.spaces.random_action(count, self.rng)
 
     def warmup_left(self) -> int:
         """How many more transitions the agent's replay must take in before it learns."""
-        added = [store.added for store in self.attributes(Store).values()]
+        added = [store.added for store in vars(self).values() if isinstance(store, Store)]
         return max(getattr(self.options, "warmup", 0) - min(added), 0) if added else 0
 
     def predict(self, obs: Any, *, explore: bool = False) -> Any:
@@ -144,19 +196,17 @@ class Agent(nn.Module):
     @contextmanager
     def frozen(self, seed: int | None = None) -> Iterator[None]:
         """Act with dropout and the like switched off. Given a seed, sample from it and leave `rng` as it was."""
-        state = self.rng.get_state()
-        if seed is not None:
-            self.rng.manual_seed(seed)
-        try:
-            with seeding.evaluating(self):
-                yield
-        finally:
+        with ExitStack() as stack:
+            stack.enter_context(seeding.evaluating(self))
             if seed is not None:
-                self.rng.set_state(state)
+                stack.callback(self.rng.set_state, self.rng.get_state())
+                self.rng.manual_seed(seed)
+                stack.enter_context(seeding.torch_seeded(seeding.derive(seed, "layers"), self.device))
+            yield
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that an update changes: those of `state_dict`, and of each `rl.nets.Adam`."""
-        tensors = dict(self.state_dict())
+        tensors = {name: x for name, x in self.state_dict().items() if isinstance(x, Tensor)}
         for name, adam in self.adams().items():
             tensors |= {f"{name}.{key}": tensor for key, tensor in adam.tensors().items()}
         return tensors
@@ -172,12 +222,7 @@ class Agent(nn.Module):
 
     def adams(self) -> dict[str, Adam]:
         """Each `rl.nets.Adam` that is a public attribute of the agent, or of a module in it."""
-        found = ((place, name, x) for place, module in self.named_modules() for name, x in vars(module).items())
-        return {f"{place}.{name}".lstrip("."): x for place, name, x in found if isinstance(x, Adam) and name[0] != "_"}
-
-    def attributes(self, kind: Any) -> dict[str, Any]:
-        """The public attributes of this type, other than modules, parameters and buffers."""
-        return {name: x for name, x in vars(self).items() if isinstance(x, kind) and not name.startswith("_")}
+        return {prefix[:-1]: x for prefix, x in attributes.holders(self).items() if isinstance(x, Adam)}
 
     def train(self, mode: bool = True) -> Self:
         """torch's switch for dropout and the like. To train the agent, use `rl.train`."""
@@ -196,6 +241,35 @@ class Agent(nn.Module):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.steps:,} steps, for {self.spaces}>"
+
+
+def _noted(constructor: Callable[..., None]) -> Any:
+    """A subclass's constructor, after which the agent notes how it was built. The outermost call has the last word."""
+
+    @functools.wraps(constructor)
+    def construct(self: Agent, *arguments: Any, **keywords: Any) -> None:
+        constructor(self, *arguments, **keywords)
+        if "options" not in vars(self):
+            raise ValueError(f"{type(self).__name__}.__init__ must start with super().__init__(env).")
+        names = list(inspect.signature(constructor).parameters)[1:]
+        self._note_construction(dict(zip(names, arguments, strict=False)) | keywords)
+
+    return construct
+
+
+def _is_option(agent: Agent, name: str) -> bool:
+    """A few options share their name with the attribute that is built from them."""
+    return name in agent.options_type.__dataclass_fields__ and name not in ("device", "model", "rewards")
+
+
+def _scheduled_options(agent: Agent) -> list[str]:
+    return [option.name for option in fields(agent.options) if option.type == Scheduled]
+
+
+def _how_to_set(agent: Agent, name: str, value: Any) -> str:
+    if name in _scheduled_options(agent):
+        return f"Call agent.set_options({name}={value!r})."
+    return f"Give it when you build the agent, or save it and call rl.load(path, {name}={value!r})."
 
 
 def _one(obs: Any, path: Path, space: Any) -> Tensor:

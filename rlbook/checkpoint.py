@@ -1,74 +1,96 @@
 """An agent as one safetensors file with a JSON manifest. No pickle, and no import of a name found in the file."""
 
 import copy
+import json
 import os
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from rlbook import history_file, migrations
 from rlbook.agent import Agent
 from rlbook.agents import AGENTS
 from rlbook.envs import Spaces
 from rlbook.envs.serialized import space_from_json, space_to_json
 from rlbook.files import read_tensors, write_tensors
 from rlbook.history import History, Series
-from rlbook.options import AbsentHook, Hook, from_json, to_json
-from rlbook.replay import Store
+from rlbook.options import AbsentHook, AbsentSchedule, Hook, from_json, to_json
+from rlbook.state import attributes, decoder, encoder
+from rlbook.trees import flatten
 from rlbook.validation import name_of
 
-VERSION = 1
+VERSION = 2
+
+Manifest = dict[str, Any]
+Tensors = dict[str, Tensor]
 
 
 def save(agent: Agent, path: str | os.PathLike, *, replay: bool = False) -> None:
-    """Store networks, normalisers, optimisers, random state, options and history. Hooks are stored by name only.
+    """Store networks, normalisers, optimisers, attributes, random state, options and history. Hooks go by name only.
 
     With `replay`, the agent's replay too. Without it, a loaded agent gathers `warmup` transitions before it learns on.
+    An attribute that cannot be stored, such as a file, is named in a warning.
     """
     if not isinstance(agent, Agent):
         raise ValueError(f"save takes the agent first, as in rl.save(agent, 'agent.safetensors'), not {agent!r}.")
+    write(agent, Path(path).expanduser(), replay)
+
+
+def write(agent: Agent, path: Path, replay: bool, shared_history: history_file.HistoryFile | None = None) -> None:
+    """As `save`. Given a history file in the same folder, the history goes there and the checkpoint refers to it."""
     tensors = {f"agent/{name}": tensor for name, tensor in agent.tensors().items()} | {"rng": agent.rng.get_state()}
-    for name, optimizer in agent.attributes(torch.optim.Optimizer).items():
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"optim/{name}/{index}/{key}": torch.as_tensor(x) for key, x in state.items() if x is not None}
-    tensors |= {f"tensor/{name}": x for name, x in agent.attributes(Tensor).items()}
-    arrays = agent.attributes(np.ndarray)
-    tensors |= {f"array/{name}": torch.from_numpy(x.copy()) for name, x in arrays.items() if x.dtype.kind in "biuf"}
-    for name, store in agent.attributes(Store).items() if replay else ():
+    state, left_out = encoder.encode(agent)
+    tensors |= {f"attributes/{name}": x for name, x in state.items()}
+    for name, store in attributes.replays(agent).items() if replay else ():
         tensors |= {f"replay/{name}/{key}": x for key, x in store.state().items()}
-    for name, series in agent.history.items():
-        tensors |= {f"steps/{name}": torch.from_numpy(series.steps), f"values/{name}": torch.from_numpy(series.values)}
 
     manifest = {
         "agent": type(agent).__name__,
         "custom": type(agent) not in AGENTS.values(),
         "options": {name: to_json(x) for name, x in vars(agent.options).items() if not isinstance(x, Hook)},
         "hooks": {name: name_of(hook.function) for name, hook in agent.options.replaced_hooks().items()},
+        "arguments": _arguments_of(agent),
+        "left_out": left_out,
         "spaces": [space_to_json(agent.spaces.observation), space_to_json(agent.spaces.action)],
         "conventions": agent.conventions(),
+        "task": agent._task,
         "steps": agent.steps,
         "history": list(agent.history),
     }
-    write_tensors(Path(path), "checkpoint", VERSION, manifest, tensors)
+    if shared_history is None:
+        tensors |= _history_tensors(agent.history)
+    else:
+        manifest["history_file"] = shared_history.extend(agent.history)
+    write_tensors(path, "checkpoint", VERSION, manifest, tensors)
+    if left_out:
+        warnings.warn(
+            f"A checkpoint cannot hold {', '.join(left_out)}, so a loaded {type(agent).__name__} will lack that. Keep "
+            "what matters as numbers, arrays or tensors, and name the rest in its class, as in `unsaved = ('file',)`.",
+            stacklevel=3,
+        )
 
 
 def load(path: str | os.PathLike, *, into: Agent | None = None, replay: bool = True, **options: Any) -> Agent:
     """The agent that `save` stored, ready to act or to train further, on the CPU unless `device` is given.
 
     Keywords replace stored options: this is how to hand back a hook, as in `rl.load(path, advantage=my_gae)`.
-    For an agent of your own class, build one and pass it as `into`; it keeps its own options.
-    If the file holds a replay, that is loaded too, unless `replay` is False. Otherwise `into` keeps its own.
+    For an agent of your own class, build one and pass it as `into`. It keeps its own options, and gets the stored
+    attributes. If you gave it other arguments than the saved one had, it also keeps what its constructor set, wherever
+    the saved agent never changed that. If the file holds a replay, that is loaded too, unless `replay` is False.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     manifest, tensors = _read(path)
     try:
         spaces = Spaces(*map(space_from_json, manifest["spaces"]))
         stored = {name: from_json(value) for name, value in manifest["options"].items()}
         stored |= {name: AbsentHook(name, function) for name, function in manifest["hooks"].items()}
         kind, custom, steps = str(manifest["agent"]), manifest["custom"], int(manifest["steps"])
-        conventions, history = dict(manifest["conventions"]), _history(manifest, tensors)
+        conventions, history = dict(manifest["conventions"]), _history(path, manifest, tensors)
         rng_state = torch.Generator().set_state(tensors["rng"]).get_state()
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: its manifest cannot be read ({error!r}). Use another copy.") from None
@@ -76,38 +98,74 @@ def load(path: str | os.PathLike, *, into: Agent | None = None, replay: bool = T
     if into is None:
         if custom or kind not in AGENTS:
             raise ValueError(f"{path} holds a {kind} that is not rlbook's own. Build one, then rl.load(path, into=it).")
+        _require_schedules(stored | options, path)
         into = AGENTS[kind](spaces, **(stored | {"device": "cpu"} | options))
     elif options:
         raise TypeError(f"With into=, the agent keeps its own options. Give {', '.join(options)} when you build it.")
     into.spaces.require(spaces, str(path))
-    _require_fit(into, tensors, conventions, f"{path} ({kind})")
-    stores = {name: copy.copy(store) for name, store in into.attributes(Store).items()}
-    for name, store in stores.items():  # on copies, so that a refusal changes nothing
-        if replay and (state := _under(f"replay/{name}/", tensors)):
-            store.restore(state)
-    _restore(into, tensors)
-    for name, store in stores.items():
-        vars(getattr(into, name)).update(vars(store))
+
+    # All that can fail comes first, so that a refusal changes nothing.
+    weights = _under("agent/", tensors)
+    if manifest["version"] == 1:
+        weights = migrations.tensors_from_version_1(into, weights)
+    _require_fit(into, weights, conventions, f"{path} ({kind})")
+    changes = _attribute_changes(into, manifest, tensors, path)
+    changes += _replay_changes(into, tensors) if replay else []
+
+    for name, tensor in into.tensors().items():
+        tensor.copy_(weights[name])
+    for change in changes:
+        change()
     if "seed" not in options:
         into.rng.set_state(rng_state)
-    into.steps, into.history = steps, history
+    into.steps, into.history, into._task = steps, history, manifest.get("task")
     into.reset()
+    if left_out := manifest.get("left_out"):
+        warnings.warn(f"{path} was saved without {', '.join(left_out)}. That is as the agent was built.", stacklevel=2)
     return into
 
 
 def stored_history(path: Path) -> History:
     """A checkpoint's history alone, whatever its agent."""
-    return _history(*_read(path))
+    return _history(path, *_read(path))
 
 
-def _history(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> History:
+def stored_steps(path: Path) -> int:
+    """The step at which a checkpoint was saved. It raises ValueError unless the whole file is sound."""
+    return int(_read(path)[0]["steps"])
+
+
+def include_history(path: Path) -> None:
+    """Make a checkpoint that refers to its folder's history file stand alone."""
+    manifest, tensors = _read(path)
+    if "history_file" in manifest and (history := history_file.read(path.parent, manifest.pop("history_file"))):
+        write_tensors(path, "checkpoint", VERSION, manifest, tensors | _history_tensors(history))
+
+
+def _history_tensors(history: History) -> Tensors:
+    tensors: Tensors = {}
+    for name, series in history.items():
+        tensors |= {f"steps/{name}": torch.from_numpy(series.steps), f"values/{name}": torch.from_numpy(series.values)}
+    return tensors
+
+
+def _history(path: Path, manifest: Manifest, tensors: Tensors) -> History:
     history = History()
-    for name in manifest["history"]:
-        history.extend(name, Series(tensors[f"steps/{name}"].numpy(), tensors[f"values/{name}"].numpy()))
+    if "history_file" not in manifest:
+        for name in manifest["history"]:
+            history.extend(name, Series(tensors[f"steps/{name}"].numpy(), tensors[f"values/{name}"].numpy()))
+        return history
+    if (found := history_file.read(path.parent, manifest["history_file"])) is not None:
+        return found
+    warnings.warn(
+        f"{path} keeps its history in its run's {history_file.NAME}, which is not beside it, or is damaged. So the "
+        "history starts empty. Copy that file too, or save the agent again from its run's folder with rl.save.",
+        stacklevel=3,
+    )
     return history
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _read(path: Path) -> tuple[Manifest, Tensors]:
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the checkpoint file that rl.save wrote.")
     if not path.exists():
@@ -115,8 +173,21 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return read_tensors(path, "checkpoint", VERSION)
 
 
-def _require_fit(agent: Agent, tensors: dict[str, Tensor], conventions: dict[str, Any], source: str) -> None:
-    live, stored = agent.tensors(), _under("agent/", tensors)
+def _arguments_of(agent: Agent) -> dict[str, str]:
+    return {name: json.dumps(outline) for name, outline in agent._arguments.items()}
+
+
+def _require_schedules(options: dict[str, Any], path: Path) -> None:
+    for place, value in flatten(options).items():
+        if isinstance(value, AbsentSchedule):
+            raise ValueError(
+                f"{path} was trained with a schedule of your own, {value.name}, and a checkpoint holds no code. "
+                f"Pass it again: rl.load(path, {place[0]}=...)."
+            )
+
+
+def _require_fit(agent: Agent, stored: Tensors, conventions: dict[str, Any], source: str) -> None:
+    live = agent.tensors()
     for name in sorted(live.keys() | stored.keys()):
         here, there = (list(side[name].shape) if name in side else "absent" for side in (live, stored))
         if here != there:
@@ -132,23 +203,29 @@ def _require_fit(agent: Agent, tensors: dict[str, Tensor], conventions: dict[str
             )
 
 
-def _restore(agent: Agent, tensors: dict[str, Tensor]) -> None:
-    for name, tensor in agent.tensors().items():
-        tensor.copy_(tensors[f"agent/{name}"])
-    for name, tensor in _under("tensor/", tensors).items():
-        if isinstance(present := vars(agent).get(name), Tensor) and present.shape == tensor.shape:
-            present.data.copy_(tensor)  # an optimiser may hold it
-        else:
-            setattr(agent, name, tensor.to(agent.device))
-    for name, tensor in _under("array/", tensors).items():
-        setattr(agent, name, tensor.numpy())
-    for name, optimizer in agent.attributes(torch.optim.Optimizer).items():
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in _under(f"optim/{name}/", tensors).items():
-            index, entry = key.split("/")
-            state.setdefault(int(index), {})[entry] = tensor
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+def _attribute_changes(agent: Agent, manifest: Manifest, tensors: Tensors, path: Path) -> list[Callable[[], Any]]:
+    if manifest["version"] == 1:
+        return [partial(migrations.restore_attributes_from_version_1, agent, tensors)]
+    try:
+        built_otherwise = not _arguments_of(agent).items() <= manifest["arguments"].items()
+        return decoder.decode(agent, _under("attributes/", tensors), keep_settings=built_otherwise)
+    except decoder.Misfit as misfit:
+        raise ValueError(
+            f"{path} does not fit this {type(agent).__name__}: {misfit}. Define and build the agent as it was saved."
+        ) from None
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"The attributes in {path} cannot be read ({error!r}). Use another copy.") from None
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _replay_changes(agent: Agent, tensors: Tensors) -> list[Callable[[], Any]]:
+    changes: list[Callable[[], Any]] = []
+    for name, store in attributes.replays(agent).items():
+        if state := _under(f"replay/{name}/", tensors):
+            restored = copy.copy(store)
+            restored.restore(state)
+            changes.append(partial(vars(store).update, vars(restored)))
+    return changes
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -7,7 +7,7 @@ import numpy as np
 from rlbook import seeding
 from rlbook.agent import Agent
 from rlbook.envs import Env
-from rlbook.runner import EPISODE_CAP, Runner
+from rlbook.runner import Runner
 from rlbook.validation import whole_number
 
 
@@ -35,14 +35,17 @@ def evaluate(
     *,
     seed: int | None = None,
     explore: bool = False,
-    max_steps: int = EPISODE_CAP,
+    max_steps: int | None = None,
 ) -> Evaluation:
     """Play `episodes` episodes, greedily or, if `explore`, sampling from the policy.
 
-    The agent's weights, normalisers and random state stay as they are. An episode that reaches `max_steps` is cut
-    off there, with a warning. If `env` is also the training env, training goes on afterwards with new episodes.
+    The agent's weights, normalisers and random state stay as they are. If `env` is also the training env, training goes
+    on afterwards with new episodes.
+
+    Episodes are played to their ends, or cut off at `max_steps` with a warning. An env that declares no time limit,
+    and runs for 100,000 steps, is taken to be endless. Each episode then counts for its first 10,000, with a warning.
     """
-    episodes, max_steps = whole_number("episodes", episodes), whole_number("max_steps", max_steps)
+    episodes = whole_number("episodes", episodes)
     runner = Runner(env, seed=seeding.resolve(seed))
     agent.spaces.require(runner.spaces, "this env")
     with agent.frozen(seeding.derive(runner.seed, "actions")), seeding.torch_threads(1):

@@ -4,13 +4,32 @@ import hashlib
 import json
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
+
+
+class NewerFormat(ValueError):
+    """A file that is sound, but that a later rlbook wrote."""
+
+
+@contextmanager
+def locked(lock: Path, refusal: str, seconds: float = 1) -> Iterator[None]:
+    """Keep other writers out, or raise `refusal` if one stays in. The system lets go when a process dies."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(lock).acquire(timeout=seconds)
+    except filelock.Timeout:
+        raise ValueError(refusal) from None
+    with held:
+        yield
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -37,7 +56,7 @@ def check_format(path: Path, header: Any, kind: str, newest: int) -> None:
     if type(version) is not int or version < 1:
         raise ValueError(f"{path} is damaged: its format version is {version!r}. Use another copy.")
     if version > newest:
-        raise ValueError(f"{path} has {kind} format {version}, but this rlbook reads up to {newest}. Upgrade rlbook.")
+        raise NewerFormat(f"{path} has {kind} format {version}, but this rlbook reads up to {newest}. Upgrade rlbook.")
 
 
 def write_tensors(path: Path, kind: str, version: int, manifest: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -61,6 +80,16 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], di
     if metadata.get("sha256") != _checksum(metadata["rlbook"], tensors):
         raise ValueError(f"{path} is damaged: it does not match its checksum. Use another copy.")
     return manifest, tensors
+
+
+def kind_of(path: Path) -> str | None:
+    """What a safetensors file holds, by its header alone: "episode", say, or "" if not rlbook's. None if damaged."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            manifest = json.loads((file.metadata() or {}).get("rlbook", "{}"))
+    except (safetensors.SafetensorError, json.JSONDecodeError):
+        return None
+    return str(manifest.get("format", "")).removeprefix("rlbook ")
 
 
 def _checksum(manifest: str, tensors: dict[str, Tensor]) -> str:

@@ -35,21 +35,25 @@ def fit(
     `loss` gives one number per row, or a dict of such terms, which are summed and also recorded by name.
     If the model has `prepare(data)`, that is called first, for its statistics. `held_out` data is only measured.
 
-    A model's own `optimizer`, `rng` and `options.lr` are used if it has them. A schedule counts this call's gradient
-    steps. After an error or an interrupt, the weights are those of the last whole step.
+    A model's own `optimizer`, `rng` and `options.lr` are used if it has them. With no rate from those or from `lr`,
+    it is 1e-3. A schedule counts this call's gradient steps. After an error or an interrupt, the weights are those of
+    the last whole step.
     """
     from tqdm.auto import tqdm
 
     if not isinstance(model, nn.Module) or not callable(loss_of := getattr(model, "loss", None)):
         raise ValueError(f"fit takes rl.BC, rl.MPC or a module with a method loss(rows), not {model!r}.")
     epochs, size = whole_number("epochs", epochs), whole_number("minibatch_size", minibatch_size)
-    rate = RULES["lr"]("lr", getattr(getattr(model, "options", None), "lr", 1e-3) if lr is None else lr)
+    rate = getattr(getattr(model, "options", None), "lr", None) if lr is None else lr
+    rate = None if rate is None else RULES["lr"]("lr", rate)
     if isinstance(model, Agent):
         model.options.require_hooks()
     rng = getattr(model, "rng", None) if seed is None else None
     rng = rng or torch.Generator().manual_seed(seeding.derive(seeding.resolve(seed), "fit"))
-    optimizer = own if isinstance(own := getattr(model, "optimizer", None), Adam) else Adam(model.parameters())
-    device, history, step = optimizer.count.device, History(), 0
+    optimizer = getattr(model, "optimizer", None)
+    if not isinstance(optimizer, Adam | torch.optim.Optimizer):
+        optimizer = Adam(model.parameters(), 1e-3)
+    device, history, step = next(model.parameters()).device, History(), 0
     rows, spare = _Rows(data, model), None if held_out is None else _Rows(held_out, model)
 
     def terms(source: _Rows, index: Tensor) -> dict[str, Tensor]:
@@ -62,15 +66,15 @@ def fit(
         means = {name: term.mean() for name, term in named.items()}
         return means | {"loss": torch.stack(list(means.values())).sum()}
 
-    with seeding.torch_threads(1), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(torch.randint(2**31, (), generator=rng)))  # for dropout and the like
+    layer_seed = int(torch.randint(2**31, (), generator=rng))  # for dropout and the like
+    with seeding.torch_threads(1), seeding.torch_seeded(layer_seed, device):
         if hasattr(model, "prepare"):
             model.prepare(rows.take(torch.arange(rows.count), device))  # type: ignore[operator]
         for _ in tqdm(range(epochs), unit="epoch", leave=False, disable=not progress):
             means: dict[str, float] = defaultdict(float)
             for index in torch.randperm(rows.count, generator=rng).split(size):
                 found = terms(rows, index)
-                optimizer.minimize(found["loss"], value_at(rate, step))
+                _minimize(optimizer, found["loss"], None if rate is None else value_at(rate, step))
                 step += 1
                 for name, term in found.items():
                     means[name] += term.item() * len(index) / rows.count
@@ -81,6 +85,19 @@ def fit(
                             means[f"held_out_{name}"] += term.item() * len(index) / spare.count
             history.record(step, means)
     return history
+
+
+def _minimize(optimizer: Adam | torch.optim.Optimizer, loss: Tensor, lr: float | None) -> None:
+    if isinstance(optimizer, Adam):
+        optimizer.minimize(loss, lr)
+        return
+    if not loss.isfinite():
+        raise FloatingPointError(f"The loss is {loss.item()}.")
+    for group in optimizer.param_groups if lr is not None else ():
+        group["lr"] = lr
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
 
 
 class _Rows:

@@ -9,6 +9,9 @@ from rlbook.estimators import discounted_sum
 __all__ = ["RewardScaler", "RewardSize", "RunningMoments", "merge_moments"]
 
 LIMIT = 10.0  # normalised observations are clipped here, so that one outlier cannot wreck an update
+EPSILON = 1e-8  # joins the variance of an input that varies
+STILL = 1e-4  # an input whose deviation is under this share of its unit counts as constant
+ROUNDINGS = 1_000  # so does one that varies by fewer rounding errors of its mean: in float32, a ten-thousandth of it
 
 
 def merge_moments(count: Tensor | float, mean: Tensor, var: Tensor, x: Tensor) -> tuple[Tensor | float, Tensor, Tensor]:
@@ -22,18 +25,26 @@ def merge_moments(count: Tensor | float, mean: Tensor, var: Tensor, x: Tensor) -
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of everything given to `update`. Calling it standardises, and changes nothing."""
+    """The mean and variance of everything given to `update`. Calling it standardises, and changes nothing.
+
+    An input that has hardly varied is divided by its `unit`, and not by its deviation. That would turn its first real
+    change, however small, into a huge one.
+    """
 
     count: Tensor
     mean: Tensor
     var: Tensor
+    unit: Tensor
+    padding: Tensor  # what joins the variance: EPSILON, or the unit's square where the input has hardly varied
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, unit: Tensor | float = 1.0) -> None:
         super().__init__()
         # In float32, a new batch would stop moving the mean after some millions of samples.
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("unit", (unit * self.var).clamp(min=EPSILON**0.5))
+        self.register_buffer("padding", EPSILON * self.var)
 
     def update(self, x: Tensor) -> None:
         """Take in samples [..., *shape]."""
@@ -42,9 +53,13 @@ class RunningMoments(nn.Module):
         count.fill_(total)
         mean.copy_(new_mean)
         var.copy_(new_var)
+        unit = self.unit
+        rounding = torch.finfo(x.dtype).eps if x.is_floating_point() else 0.0
+        still = new_var.sqrt() < torch.add(STILL * unit, new_mean.abs(), alpha=ROUNDINGS * rounding)
+        self.padding.copy_(unit.square().where(still, EPSILON))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * (self.var + 1e-8).rsqrt()).clamp(-LIMIT, LIMIT).float()
+        return ((x - self.mean) * (self.var + self.padding).rsqrt()).clamp(-LIMIT, LIMIT).float()
 
 
 class RewardScaler(nn.Module):
@@ -54,10 +69,12 @@ class RewardScaler(nn.Module):
     Unless `active`, rewards pass as they are.
     """
 
+    unsaved = ("running",)  # a loaded agent starts new episodes
+
     def __init__(self, gamma: float, *, active: bool = True) -> None:
         super().__init__()
         self.gamma, self.active, self.moments = gamma, active, RunningMoments()
-        self.running = torch.zeros(0)  # R of each copy's open episode; not saved, since episodes are not
+        self.running = torch.zeros(0)  # R of each copy's open episode
 
     @property
     def scale(self) -> Tensor:

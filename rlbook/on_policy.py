@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlbook.agent import Agent
+from rlbook import seeding
+from rlbook.agent import Agent, reading
 from rlbook.batch import Batch, minibatches
 from rlbook.distributions import Categorical, Joint
 from rlbook.envs import Env
@@ -83,6 +84,9 @@ class OnPolicyAgent(Agent):
     def conventions(self) -> dict[str, Any]:
         return super().conventions() | {"value heads": self.rewards.heads(), "activation": self.options.activation}
 
+    def steady_layers(self) -> list[torch.nn.Module]:
+        return list(self.modules())  # the update must be able to find the policy that acted, which dropout would hide
+
     def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Any, Tensor | None]:
         policy, memory = self.model.step(self.encode(obs), memory)
         return policy.sample(self.rng) if explore else policy.mode(), memory
@@ -95,8 +99,9 @@ class OnPolicyAgent(Agent):
     @torch.no_grad()
     def signals(self, batch: Batch, inputs: tuple, value: Tensor) -> list[Signal]:
         """For each reward stream, the (reward, value, next_value, discount, last) that its advantage is made from."""
-        next_value = self.model.next_value(self.encode(batch.next_obs), *inputs)
-        return self.rewards.signals(batch, value.detach(), next_value, lambda obs: self.model.value(self.encode(obs)))
+        with seeding.evaluating(self.model):
+            next_value = self.model.next_value(self.encode(batch.next_obs), *inputs)
+            return self.rewards.signals(batch, value.detach(), next_value, lambda x: self.model.value(self.encode(x)))
 
     def minibatches(self, data: tuple, size: int, run: int | None = None) -> Iterator[tuple]:
         """One epoch, shuffled. A recurrent model gets runs of steps: by default, the shortest from 16 up that fit."""
@@ -114,6 +119,7 @@ class OnPolicyAgent(Agent):
                 means |= {f"{actor}/{name}": x[rows].mean() for name, x in by_row.items()}
         return means
 
+    @reading
     def values(self, obs: Any, memory: Tensor | None = None) -> dict[str, Tensor]:
         """The critic's estimate for each reward stream, in that stream's own units."""
         return self.rewards.unscaled(self.model.value(self.encode(obs), memory))
@@ -123,6 +129,7 @@ class OnPolicyAgent(Agent):
         return next(iter(self.values(obs, memory).values()))
 
     @torch.no_grad()
+    @reading
     def inspect(self, obs: Any, memory: Tensor | None = None) -> dict[str, Tensor]:
         """What `rl.play` shows of each step: values, the chances of discrete actions, and the critic's last layer."""
         features = self.encode(obs)

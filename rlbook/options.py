@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, NoReturn, Self
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlbook import seeding
-from rlbook.schedules import Linear
+from rlbook.schedules import Linear, arguments_of
 from rlbook.validation import name_of, suggest, whole_number
 
 Rule = Callable[[str, Any], Any]
@@ -186,6 +186,13 @@ class AbsentHook:
         )
 
 
+@dataclass(frozen=True)
+class AbsentSchedule:
+    """Stands for a subclass of `Linear` that a checkpoint knows only by name."""
+
+    name: str
+
+
 @dataclass(kw_only=True, frozen=True)
 class Options:
     """What every agent takes. An agent's own options extend this class."""
@@ -228,8 +235,10 @@ def to_json(value: Any) -> Any:
         value = value.tolist()
     if hasattr(value, "to_json") and not isinstance(value, type):
         value = value.to_json()
-    if isinstance(value, Linear):
-        return {"linear": asdict(value)}
+    if type(value) is Linear:
+        return {"linear": arguments_of(value)}
+    if isinstance(value, Linear):  # a subclass is code
+        return {"own schedule": name_of(value)}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}  # JSON has no infinity
     if isinstance(value, list | tuple | range):
@@ -244,6 +253,8 @@ def from_json(value: Any) -> Any:
     match value:
         case {"linear": {"start": _} as arguments}:
             return Linear(**arguments)
+        case {"own schedule": str(name)}:
+            return AbsentSchedule(name)
         case {"float": str(text)}:
             return float(text)
         case list():

@@ -185,11 +185,10 @@ def rollouts(
 
     def generate() -> Iterator[Trajectory]:  # apart, so that bad arguments are refused at the call
         while True:
-            with agent.frozen(seeding.derive(runner.seed, "actions", runner.steps)), runner.undisturbed():
+            with agent.frozen(seeding.derive(runner.seed, "actions", runner.steps)):
                 while len(done := recorder.steps) < steps and not (stop_at_end and done and done[-1].episode):
                     runner.collect(act, 1, explore=explore)
-                taken = recorder.take()  # in the block, or the runner would take it for someone else's doing
-            yield taken
+            yield recorder.take()
 
     return generate()
 

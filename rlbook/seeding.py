@@ -2,8 +2,8 @@
 
 import secrets
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,34 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """Run a block with dropout and the like switched off."""
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
+def torch_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Run a block in which torch's global generator, which dropout draws from, starts at `seed`. Then put it back."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [generator.get_state() for generator in generators]
     try:
+        for generator in generators:
+            generator.manual_seed(seed)
         yield
     finally:
-        for module in training:
-            module.training = True
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+def evaluating(model: torch.nn.Module) -> AbstractContextManager[None]:
+    """Run a block with dropout switched off, and batch norms on their stored statistics."""
+    return evaluating_layers(model.modules())
+
+
+@contextmanager
+def evaluating_layers(layers: Iterable[torch.nn.Module]) -> Iterator[None]:
+    """As `evaluating`, for these modules alone and not those inside them."""
+    training = [vars(layer) for layer in layers if layer.training]  # a module's own setattr is slow
+    try:
+        for attributes in training:
+            attributes["training"] = False
+        yield
+    finally:
+        for attributes in training:
+            attributes["training"] = True

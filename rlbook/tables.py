@@ -12,6 +12,7 @@ DELIMITERS = ",;\t|"
 HEAD = 50  # lines in which the header must lie, empty ones aside
 LONGEST_LINE = 1_000_000
 SPACES = "'’ \u00a0\u202f"  # what may stand between thousands, apart from a point or a comma
+FORMULA = r'[\s"]*[=+\-@＝＋－＠]'  # how one starts
 FOREIGN = {b"PK\x03\x04": "a zip or a spreadsheet's own file", b"\xd0\xcf\x11\xe0": "a spreadsheet's own file"}
 
 
@@ -33,6 +34,15 @@ def encoding_of(path: Path) -> str:
     except UnicodeDecodeError:
         return "cp1252"
     return "utf-8-sig"
+
+
+def as_text(name: str) -> str:
+    """A cell that no spreadsheet takes for a formula, also if it splits at semicolons. `from_text` undoes it."""
+    return re.sub(f"(^|;)(?='*{FORMULA})", r"\1'", name)
+
+
+def from_text(cell: str) -> str:
+    return re.sub(f"(^|;)'(?='*{FORMULA})", r"\1", cell) if "'" in cell else cell
 
 
 def key(name: str) -> str:

@@ -13,15 +13,22 @@ import numpy as np
 
 from rlbook import ranks, seeding
 from rlbook.agent import Agent
+from rlbook.digests import task_of
 from rlbook.envs import Env
 from rlbook.guard import Guard
 from rlbook.history import History
 from rlbook.runner import Runner
+from rlbook.schedules import Linear
 from rlbook.team import Team
 from rlbook.validation import name_of, whole_number
 
+# On another task, the observation normaliser's past counts for at most this many samples. A long past would hold
+# the new inputs far from 0 for as long again. On the same task it all counts, or the policy's inputs would shift.
+PAST_SAMPLES = 1_000
+
 # Kept beside the agents, not in them, so that an agent can be copied or pickled without its env.
 _runners: WeakKeyDictionary[Agent, tuple[Runner, int]] = WeakKeyDictionary()
+_same_task: WeakKeyDictionary[Agent, Env] = WeakKeyDictionary()
 
 
 def train(
@@ -47,6 +54,7 @@ def train(
     steps, watchers = whole_number("steps", steps), _watchers(watch, env)
     agent.options.require_hooks()
     team = Team(agent, env, steps)
+    require_learning(agent, steps)
     if ranks.rank():
         watchers, progress = [], False
     _keep_freed_memory()
@@ -60,12 +68,11 @@ def train(
         )
     collect: Any = runner.collect_episodes if agent.whole_episodes else runner.collect
     collect = partial(collect, off_policy=True) if agent.off_policy and not agent.whole_episodes else collect
+    steady, layer_seed = agent.steady_layers(), seeding.derive(team.seed, "layers")
 
     with ExitStack() as stack:
         stack.enter_context(_interruptible(agent))
         stack.enter_context(seeding.torch_threads(whole_number("threads", threads)))
-        if not any(getattr(watcher, "uses_env", True) for watcher in watchers):
-            stack.enter_context(runner.undisturbed())
         with team.reporting():
             for watcher in filter(lambda x: hasattr(x, "start"), watchers):
                 watcher.start(agent)
@@ -74,11 +81,15 @@ def train(
         bar = stack.enter_context(tqdm(total=steps, unit="step", unit_scale=True, leave=False, disable=not progress))
         while agent.steps < end:
             start, before, intrusions = runner.steps, agent.steps, runner.intrusions
-            with team.reporting():
-                batch = collect(agent.act, horizon)
-            taken, episodes = team.pool(runner, start)
-            with team:
-                metrics = guard.learn(batch)
+            if watchers and guard.refresh():
+                steady = agent.steady_layers()
+            # Seeded by the step, so that dropout draws the same whether or not the run was saved or split.
+            with seeding.torch_seeded(layer_seed + agent.steps, agent.device):
+                with team.reporting(), seeding.evaluating_layers(steady):
+                    batch = collect(agent.act, horizon)
+                taken, episodes = team.pool(runner, start)
+                with team:
+                    metrics = guard.learn(batch)
             agent.steps += taken
             for step, _, total, length in episodes:
                 agent.history.record(before + step, {"episode_return": total, "episode_length": length})
@@ -95,6 +106,30 @@ def train(
                     watcher(agent)
         team.part()
     return agent.history
+
+
+def require_learning(agent: Agent, steps: int, fix: Callable[[str, float], str] | None = None) -> None:
+    """Refuse a run in which a schedule holds the size of every step at 0, and warn of one in which it gets there."""
+    for name in ("lr", "max_kl"):
+        schedule = getattr(agent.options, name, getattr(agent, name, None))
+        if not isinstance(schedule, Linear) or schedule(agent.steps + steps - 1) or schedule(agent.steps + steps):
+            continue
+        spent = schedule.after + schedule.steps
+        if agent.steps < spent:
+            warnings.warn(f"{name} is 0 from step {spent:,}, so learning stops there. Lengthen it.", stacklevel=3)
+            continue
+        anew = f"rl.schedules.Linear({schedule.start:g}, 0, {steps:_}, after=agent.steps)"
+        line = f"agent.set_options({name}={anew})" if hasattr(agent.options, name) else f"agent.{name} = {anew}"
+        raise ValueError(
+            f"{name} has been 0 since step {spent:,}, and this agent has taken {agent.steps:,}, so it would learn "
+            f"nothing. A schedule counts all of an agent's steps. To start one from here: "
+            f"{fix(name, schedule.start) if fix else line}"
+        )
+
+
+def resume_on(agent: Agent, env: Env) -> None:
+    """Declare that `env` is the very task that this agent has trained on, so that its normaliser keeps all its past."""
+    _same_task[agent] = env
 
 
 @contextmanager
@@ -125,7 +160,7 @@ def _watchers(watch: Any, env: Env) -> list[Any]:
     for watcher in watchers:
         if not callable(watcher) or isinstance(watcher, type):
             raise ValueError(f"watch takes functions of the agent, such as rl.plots.Live(), not {watcher!r}.")
-        if not getattr(watcher, "uses_env", True) and getattr(watcher, "env", None) is env:
+        if getattr(watcher, "needs_own_env", False) and watcher.env is env:
             raise ValueError(f"{name_of(watcher)} was given the training env. Make another for it, with rl.make.")
     return watchers
 
@@ -137,6 +172,10 @@ def _runner_for(agent: Agent, env: Env, seed: int) -> Runner:
         runner = Runner(env, seed=seeding.derive(seed, "train", agent.steps))
         agent.spaces.require(runner.spaces, "this env")
         _runners[agent] = runner, seed
+        if agent.obs_moments is not None:
+            before, agent._task = agent._task, task_of(env)
+            if (before is None or before != agent._task) and _same_task.get(agent) is not env:
+                agent.obs_moments.count.clamp_(max=PAST_SAMPLES)
         if ranks.rank():
             agent.rng.manual_seed(seeding.derive(seed, "agent", agent.steps))
     return runner

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import sys
 import traceback
 from collections.abc import Iterable
 from functools import cache
@@ -30,6 +31,17 @@ def suggest(word: object, known: Iterable[str]) -> str:
 def in_package(filename: str) -> bool:
     """Whether code from this file is rlbook's own."""
     return Path(filename).is_relative_to(Path(__file__).parent)
+
+
+def is_users(code: Any) -> bool:
+    """Whether a function or class is the user's own, and not from rlbook, Python or an installed package."""
+    return is_users_module(getattr(code, "__module__", None) or "builtins")
+
+
+def is_users_module(name: str) -> bool:
+    package = name.split(".")[0]
+    installed = "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
+    return package == "__main__" or not (package == "rlbook" or package in sys.stdlib_module_names or installed)
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:

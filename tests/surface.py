@@ -2,7 +2,8 @@
 
     python tests/surface.py
 
-That rewrites docs/reference.md and the snapshot tests/compat/surface.json. It refuses a change that breaks a program.
+That rewrites docs/reference.md and the snapshot tests/compat/surface.json. It refuses a change that would break a
+program, unless you pass --break. Then give the upgrade step in CHANGELOG.md.
 """
 
 import argparse
@@ -29,24 +30,26 @@ REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", ROOT / "tests" / "compat" 
 
 # Members that other parts of the package call, so that they have no underscore, but that users are not offered.
 INTERNAL = {
-    "Agent": {"adams", "attributes", "conventions", "take_in", "tensors", "train", "warmup_left"},
+    "Agent": {"adams", "conventions", "steady_layers", "take_in", "tensors", "train", "warmup_left"},
     "MPC": {"costs", "decode", "draw"},
-    "Runner": {"play", "undisturbed"},
-    "Spaces": {"legal", "plain_features", "require", "suits"},
+    "Runner": {"play"},
+    "Spaces": {"legal", "plain_features", "require", "suits", "units"},
     "Episodes": {"require", "to_json"},
     "Adam": {"tensors"},
+    "Target": {"is_stale", "train"},
     "Store": {"draw", "filled", "restore", "state"},
     "Stream": {"settings", "to_json"},
     "Streams": {"heads", "signals", "unscaled"},
     "Config": {"agent_class", "seeded", "toml"},
+    "Checkpoints": {"newest"},
     "Log": {"flush", "open", "write"},
 }
 
 INTRODUCTION = """# Reference
 
-Everything that rlbook offers, after `import rlbook as rl`. What stands here keeps working in later releases, and any
-other name may change. A subclass lists only what it adds. [Agents](agents.md) explains the options and hooks.
-`python tests/surface.py` writes this page from the code.
+Everything that rlbook offers, after `import rlbook as rl`. What stands here keeps working in later releases, or the
+changelog gives the upgrade step. Any other name may change. A subclass lists only what it adds.
+[Agents](agents.md) explains the options and hooks. `python tests/surface.py` writes this page from the code.
 """
 
 
@@ -254,7 +257,9 @@ def snapshot(found):
 
 
 if __name__ == "__main__":
-    if broken := breaks(json.loads(SNAPSHOT.read_text("utf-8")) if SNAPSHOT.exists() else {}, surface()):
-        sys.exit("\n".join(["This would break programs that were written against a release:", *broken]))
+    broken = breaks(json.loads(SNAPSHOT.read_text("utf-8")) if SNAPSHOT.exists() else {}, surface())
+    if broken and sys.argv[1:] != ["--break"]:
+        advice = "If users gain by it, give the upgrade step in CHANGELOG.md, and pass --break."
+        sys.exit("\n".join(["This may break programs that were written against a release:", *broken, advice]))
     SNAPSHOT.write_text(snapshot(surface()), "utf-8")
     REFERENCE.write_text(reference(), "utf-8")

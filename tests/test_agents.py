@@ -221,7 +221,8 @@ def test_ppo_copes_with_a_batch_of_one():
 
 def test_schedules_run_on_absolute_steps():
     agent, env = trained(lam=Linear(0.1, 0.9, 128), lr=Linear(0.01, 0, 128))
-    rl.train(agent, env, 128, progress=False)
+    with pytest.warns(UserWarning, match="lr is 0 from step 128"):
+        rl.train(agent, env, 128, progress=False)
     close(agent.history["lam"].values, (0.1, 0.3, 0.5, 0.7, 0.9, 0.9))
     close(agent.history["lr"].values, (0.01, 0.0075, 0.005, 0.0025, 0, 0))
 

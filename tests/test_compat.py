@@ -169,3 +169,23 @@ def test_a_file_from_a_later_version_is_refused_and_left_alone(stored, pattern, 
     with pytest.raises(ValueError, match=rf"{path.name} has \w+ format 99, .* Upgrade rlbook"):
         read(path)
     assert path.read_bytes() == before
+
+
+def test_a_version_1_checkpoint_of_ones_own_class_loads_whole():
+    folder = surface.SNAPSHOT.with_name("own_code")
+    exec((folder / "cell.txt").read_text(), found := {})
+    kind = found["Mine"]
+    agent = rl.load(folder / "mine.safetensors", into=kind(env := rl.envs.Counter(), seed=1))
+    assert (agent.table.tolist(), agent.visits.tolist(), agent.ours.counts.tolist()) == ([3], [3], [3, 0])
+    assert agent.theirs.state[agent.net.bias]["step"] == 3
+    assert agent.obs_moments(agent.obs_moments.mean + 1e-4)[1].item() == pytest.approx(1)  # as its weights knew it
+    assert rl.train(agent, kind.wrapped(env), 2, progress=False).count("loss") == 4
+
+
+@pytest.mark.parametrize("name", ["SAC", "DiscreteSAC"])
+def test_version_1s_alpha_keeps_its_moments(name):
+    path = surface.SNAPSHOT.with_name("1.0.0") / "agents" / f"{name}.safetensors"
+    stored, adam = safetensors.torch.load_file(path), rl.load(path).temperature_optimizer
+    assert adam.mean[0] == stored["agent/actor_optimizer.mean.4"] != 0
+    assert adam.square[0] == stored["agent/actor_optimizer.square.4"]
+    assert adam.count == stored["agent/actor_optimizer.count"]

@@ -1,12 +1,14 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
 import filelock
+import numpy as np
 import pytest
 import torch
 from helpers import same, snapshot
@@ -88,8 +90,11 @@ def test_a_run_that_saved_nothing_blocks_no_other_and_a_spent_schedule_is_notice
             {"steps": 8, "env.id": "rlbook/Probe-v0", "agent.name": "A2C", "agent.advantage": "math:hypot"}, out="run"
         )
     rl.run("pole.toml", ["agent.lr.steps=128"], out="run")
-    with pytest.warns(UserWarning, match="lr is 0 from step 128"):
+    with pytest.raises(ValueError, match="lr has been 0 since step 128") as refusal:
         rl.run("run", ["steps=192"], resume=True)
+    assert Config("run/config.toml")["steps"] == 128
+    rl.run("run", ["steps=192", str(refusal.value).split('"')[1]], resume=True)
+    assert Config("run/config.toml")["agent.lr"] == {"start": 0.01, "end": 0, "steps": 64, "after": 128}
     assert rl.run("run", ["steps=224", "agent.lr=0.5"], resume=True).options.lr == 0.5
     with pytest.raises(FileNotFoundError, match="best, latest, step_192, step_224"):
         rl.runs.evaluate_run("run", checkpoint="step_100")
@@ -103,6 +108,91 @@ def test_a_run_that_stopped_before_its_first_checkpoint_resumes_with_its_seed():
         rl.run(settings, {"agent.advantage": "math:hypot"}, out="run")
     drawn = rl.runs.Config("run/config.toml")["seed"]
     assert rl.run(settings, out="run", resume=True).options.seed == drawn
+
+
+@pytest.mark.parametrize(
+    ("lost", "damaged", "start"),
+    [(["latest"], [], 128), ([], ["latest"], 128), (["latest", "best"], ["step_128"], 96)],
+)
+@pytest.mark.filterwarnings("ignore:.*is damaged, and is now")
+def test_resuming_goes_on_from_the_newest_sound_checkpoint(lost, damaged, start, tmp_path):
+    first, folder = rl.run("pole.toml", out="run"), tmp_path / "run" / "checkpoints"
+    for name in lost:
+        (folder / f"{name}.safetensors").unlink()
+    for name in damaged:
+        (folder / f"{name}.safetensors").write_bytes(b"cut short")
+    with pytest.raises(ValueError, match="another run"):
+        rl.train(rl.A2C(env := rl.make("CartPole-v1")), env, 1, watch=[Checkpoints(folder)], progress=False)
+    resumed = rl.run("run", ["steps=160"], resume=True)
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["starts"][-1]["from_step"] == start
+    assert resumed.history["entropy"].values[:3].tolist() == first.history["entropy"].values[:3].tolist()
+    assert [path.read_bytes() for path in folder.glob("*.damaged")] == [b"cut short"] * len(damaged)
+
+
+@pytest.mark.parametrize("logs", ["[]", "csv"])
+@pytest.mark.parametrize(("resume", "spoil"), [(False, shutil.rmtree), (True, shutil.rmtree), (True, "damage")])
+def test_a_finished_run_with_no_sound_checkpoint_is_left_alone(logs, resume, spoil, tmp_path):
+    rl.run("pole.toml", [f"log.to={logs}"], out="run")
+    folder = tmp_path / "run" / "checkpoints"
+    [path.write_bytes(b"") for path in folder.iterdir()] if spoil == "damage" else spoil(folder)
+    before = contents(tmp_path / "run")
+    with pytest.raises(ValueError, match=r"checkpoints are gone|cut short"):
+        rl.run("pole.toml", out="run", resume=resume)
+    assert contents(tmp_path / "run") == before
+
+
+def test_a_resumed_run_keeps_its_normalisers_whole_past():
+    settings = {"steps": 2048, "env.id": "CartPole-v1", "agent.name": "A2C", "agent.horizon": 1024}
+    rl.run(settings, {"evaluation.every": 0}, out="run")
+    assert rl.run("run", {"steps": 3072}, resume=True).obs_moments.count == 3072
+
+
+def chatty(agent):
+    agent.history.extend("x", rl.Series(np.full(1000, agent.steps), np.arange(1000.0)))
+
+
+def checkpointed(folder, updates, *more, agent=None):
+    env = rl.make("CartPole-v1")
+    agent = agent or rl.RandomAgent(env, seed=0, horizon=4)
+    rl.train(agent, env, 4 * updates, watch=[chatty, Checkpoints(folder, every=4), *more], progress=False)
+    return agent
+
+
+def test_the_bytes_that_checkpoints_write_grow_linearly(tmp_path, monkeypatch):
+    sizes, sync = {}, os.fsync
+
+    def count(descriptor):
+        sync(descriptor)
+        status = os.fstat(descriptor)
+        appended = (folder / "history.bin").exists() and os.path.samestat(status, (folder / "history.bin").stat())
+        sizes["history" if appended else len(sizes)] = status.st_size
+
+    monkeypatch.setattr(os, "fsync", count)
+    written = []
+    for updates in (20, 80):
+        sizes.clear()
+        checkpointed(folder := tmp_path / str(updates), updates)
+        written.append(sum(sizes.values()))
+    assert written[1] < 4.2 * written[0]  # with the whole history in each, it is 14 times
+
+
+def test_checkpoints_share_a_long_history_and_the_last_ones_stand_alone(tmp_path):
+    def score(agent):
+        agent.history.record(agent.steps + 4, {"evaluation_return": -abs(agent.steps - 16)})
+        seen[agent.steps] = agent.history.count("x")
+        assert rl.load(folder / "latest.safetensors").history["x"].values.size == seen[agent.steps]
+
+    seen, folder = {}, tmp_path / "run"
+    checkpointed(folder, 6, score)
+    with (folder / "history.bin").open("ab") as file:
+        file.write(b"half a row")
+    agent = checkpointed(folder, 1, agent=rl.load(folder / "latest.safetensors"))
+    assert [rl.load(folder / f"step_{step}.safetensors").history.count("x") for step in (20, 24)] == [5000, 6000]
+    (folder / "history.bin").write_bytes((folder / "history.bin").read_bytes()[24:])
+    assert rl.load(folder / "latest.safetensors").history == agent.history
+    assert rl.load(folder / "best.safetensors").history.count("x") == 5000
+    with pytest.warns(UserWarning, match=r"history\.bin, which is not beside it, or is damaged"):
+        assert rl.load(folder / "step_28.safetensors").steps == 28
 
 
 def test_a_resumed_off_policy_run_has_its_replay():

@@ -1,6 +1,9 @@
 """Recorded episodes: in memory, in their files, and from Minari."""
 
 import json
+import shutil
+import string
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import minari
@@ -146,3 +149,45 @@ def test_minaris_images_and_its_damaged_files(tmp_path, monkeypatch):
     metadata.write_text(json.dumps({"env_spec": "{}"}))
     with pytest.raises(ValueError, match="observation_space"):
         rl.read_episodes(folder)
+
+
+def test_folders_that_were_joined_by_renaming_are_read_whole(tmp_path):
+    for length, folder in enumerate(("a", "b"), 1):
+        recorded(Scripted(length=length), 5, path=tmp_path / folder)
+    names = ["episode_000000 (2)", "episode_000001 - Copy", "episode_2", "b_episode_000003", "the last"]
+    for file, name in zip(sorted((tmp_path / "b").glob("episode*")), names, strict=True):
+        shutil.copy(file, tmp_path / "a" / f"{name}.safetensors")
+    rl.save(rl.RandomAgent(Scripted()), tmp_path / "a" / "expert.safetensors")
+    (tmp_path / "a" / "._episode_000000.safetensors").write_bytes(b"what macOS leaves on a drive")
+    recorded(Scripted(length=3), 1, path=tmp_path / "a")
+    assert sorted(map(len, rl.read_episodes(tmp_path / "a"))) == [1] * 5 + [2] * 5 + [3]
+
+
+def test_writers_that_share_a_folder_lose_nothing(tmp_path):
+    episodes = recorded(env := Scripted(), 30)
+    folders = [Folder(tmp_path, env) for _ in range(4)]
+    other = Folder(tmp_path, Scripted(Discrete(3)))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda folder: folder.add(episodes), folders))
+    with pytest.raises(ValueError, match="other spaces"):
+        other.add(recorded(Scripted(Discrete(3)), 1))
+    assert len(rl.read_episodes(tmp_path)) == 120
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_minigrid_dataset_is_read_as_rlbook_sees_that_env(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    ours = rl.envs.minigrid(name := "MiniGrid-Empty-5x5-v0", max_episode_steps=3)
+    plain = gym.make(name, max_episode_steps=3)
+    seen = [plain.reset(seed=0)[0], *(plain.step(x)[0] for x in (2, 1, 2))]
+    text = gym.spaces.Text(99, charset=string.printable)
+    for label, space in (("grid", {"mission": text}), ("chat", {"mission": text, "reply": text})):
+        space = gym.spaces.Dict(dict(plain.observation_space) | space)
+        obs = {key: [x.get(key, "hi") for x in seen] for key in space}
+        buffer = EpisodeBuffer(0, 0, None, obs, [2, 1, 2], [0.0] * 3, [False] * 3, [False, False, True])
+        minari.create_dataset_from_buffers(f"{label}-v0", [buffer], observation_space=space, action_space=Discrete(7))
+    episodes = rl.read_episodes(tmp_path / "grid-v0")
+    np.testing.assert_equal(episodes[0].obs, [ours.reset(seed=0)[0], *(ours.step(x)[0] for x in (2, 1, 2))])
+    assert rl.fit(rl.BC(ours, seed=0), episodes, 1, progress=False).count("loss") == 1
+    with pytest.raises(ValueError, match=r"text as obs\['mission'\], obs\['reply'\].*minari.load_dataset"):
+        rl.read_episodes(tmp_path / "chat-v0")

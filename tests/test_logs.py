@@ -98,7 +98,9 @@ def theirs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sb3")
     model = PPO("MlpPolicy", env_util.make_vec_env("CartPole-v1", 2, 0, monitor_dir=str(folder)), n_steps=64, seed=0)
     model.set_logger(logger.configure(str(folder), ["csv", "tensorboard"]))
-    model.learn(1100, callbacks.EvalCallback(env_util.make_vec_env("CartPole-v1"), None, None, 2, 150, verbose=0))
+    model.learn(
+        1100, callbacks.EvalCallback(env_util.make_vec_env("CartPole-v1"), None, None, 2, 150, str(folder), verbose=0)
+    )
     model.env.close()
     model.logger.close()
     return folder
@@ -232,3 +234,110 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(257_000_000)
     with pytest.raises(ValueError, match="257 MB of logs, and the limit is 256"):
         rl.read_history(tmp_path)
+
+
+def test_a_monitor_that_a_resumed_job_appended_to_keeps_its_order(tmp_path):
+    rows = "1,1,1\n2,1,2\n3,1,3\n{}4,1,1.1\n5,1,2.1\n6,1,3.1\n"
+    for again in ("", '#{"t_start": 900, "env_id": "x"}\nr,l,t\n'):
+        (tmp_path / "0.monitor.csv").write_text('#{"t_start": 100}\nr,l,t\n' + rows.format(again))
+        assert rl.read_history(tmp_path)["episode_return"].values.tolist() == [1, 2, 3, 4, 5, 6]
+    (tmp_path / "1.monitor.csv").write_text('#{"t_start": 100}\nr,l,t\n1.5,1,1.5\n3.5,1,0.5\n4.5,1,1.6\n')
+    assert rl.read_history(tmp_path)["episode_return"].values.tolist() == [1, 1.5, 2, 3, 3.5, 4, 4.5, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("0.monitor (2).csv", "second copy"), ("eval.monitor.csv", "evaluation")]
+)
+def test_a_monitor_that_may_not_belong_is_neither_merged_nor_dropped(name, message, tmp_path):
+    for each in ("0.monitor.csv", name):
+        (tmp_path / each).write_text('#{"t_start": 100}\nr,l,t\n1,1,1\n')
+    with pytest.raises(ValueError, match=message):
+        rl.read_history(tmp_path)
+
+
+PROGRESS = {
+    "baselines' DQN": "% time spent exploring,episodes,mean 100 episode reward,steps\n90,5,1.5,100\n80,9,2.5,200\n",
+    "baselines' TRPO": "EpRewMean,TimestepsSoFar\n1.5,100\n2.5,200\n",
+    "baselines' DDPG": "rollout/return,total/steps\n1.5,100\n2.5,200\n",
+    "RLlib": "episode_reward_mean,timesteps_total,done,date,hist_stats/episode_reward\n"
+    '1.5,100,False,2024-01-01_10-00-00,"[1.0, 2.0]"\n2.5,200,True,2024-01-01_10-00-09,[2.5]\n',
+    "later RLlib": "num_env_steps_sampled_lifetime,env_runners/episode_return_mean,node_ip\n"
+    "50.0,nan,127.0.0.1\n100.0,1.5,127.0.0.1\n200.0,2.5,127.0.0.1\n",
+    "Spinning Up": "Epoch\tAverageEpRet\tTotalEnvInteracts\n0\t1.5\t100\n1\t2.5\t200\n",
+}
+
+
+@pytest.mark.parametrize("library", PROGRESS)
+def test_other_libraries_progress_files(library, tmp_path):
+    (tmp_path / ("progress.txt" if "Spin" in library else "progress.csv")).write_text(PROGRESS[library])
+    alike({"": rl.read_history(tmp_path)["episode_return"]}, {"": rl.Series(np.array([100, 200]), [1.5, 2.5])})
+
+
+def test_two_runs_in_one_progress_file_are_not_interleaved(tmp_path):
+    (tmp_path / "progress.csv").write_text("total_timesteps,x\n10,1\n20,2\n10,3\n")
+    with pytest.raises(ValueError, match="line 4, goes back from step 20 to 10"):
+        rl.read_history(tmp_path)
+
+
+def test_their_evaluations_npz(theirs, tmp_path):
+    wanted = rl.read_history(theirs / "progress.csv")
+    for path in (theirs, theirs / "evaluations.npz"):
+        for name in ("evaluation_return", "evaluation_length"):
+            alike({"": rl.read_history(path)[name]}, {"": wanted[name]})
+    for arrays in ({"x": [1]}, {"timesteps": [1], "results": np.array([None])}):
+        np.savez(tmp_path / "evaluations.npz", **arrays)
+        with pytest.raises(ValueError, match=r"evaluations\.npz is damaged, or is not"):
+            rl.read_history(tmp_path)
+    np.savez_compressed(tmp_path / "evaluations.npz", timesteps=np.zeros(10**6))
+    with pytest.raises(ValueError, match="unpacks to 8 MB"):
+        rl.read_history(tmp_path, max_megabytes=1)
+
+
+def shown_by_tensorboard(folder):
+    """What its Python loader has read. Its faster one also keeps only the last point of a tag at each step."""
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    loader = EventAccumulator(str(folder), tensor_size_guidance={"scalars": 0}).Reload()
+    found = {
+        tag: [(x.step, make_ndarray(x.tensor_proto).item()) for x in loader.Tensors(tag)]
+        for tag in loader.Tags()["tensors"]
+    }
+    assert all(np.diff([step for step, _ in points]).min(initial=1) > 0 for points in found.values())
+    return found
+
+
+def test_tensorboard_shows_the_history_after_each_restart_and_where_episodes_end_together(tmp_path):
+    env, folder = rl.make("Pendulum-v1", 8, max_episode_steps=4), tmp_path / "logs"
+    agent = rl.A2C(env, seed=0)
+    for seed, steps in enumerate([128, 384, 256, 128]):
+        rl.train(agent, env, steps, watch=[late, TensorBoard(folder)], progress=False)
+        shown = shown_by_tensorboard(folder)
+        for name, series in agent.history.items():
+            np.testing.assert_allclose([value for _, value in shown[name]], series.values, rtol=1e-6)
+            assert all(0 <= true - step < 8 for (step, _), true in zip(shown[name], series.steps, strict=True))
+        alike(rl.read_history(folder), agent.history, 1e-6)
+        if not seed:
+            rl.save(agent, tmp_path / "early")
+        agent = rl.load(tmp_path / "early", seed=seed)
+    assert len(shown["episode_return"]) == 64 and list(folder.glob("*superseded*"))
+
+
+def test_another_writers_events_stay(tmp_path):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_scalar("mine", 3, 1000)
+    for _ in range(2):
+        agent = logged(TensorBoard(tmp_path))
+    shown = shown_by_tensorboard(tmp_path)
+    assert shown["mine"] == [(1000, 3)] and len(shown["entropy"]) == agent.history.count("entropy")
+
+
+def test_a_metrics_name_is_text_in_the_log_and_comes_back(tmp_path):
+    names = ["=1+1", "+a", "-a", "@a", "'=a", "'a", "a;=b", " =a"]
+    agent = logged(lambda agent: agent.history.record(agent.steps, dict.fromkeys(names, -1.0)), CSV(tmp_path))
+    logged(CSV(tmp_path), agent=agent)
+    cells = [row[1] for row in csv.reader((tmp_path / "log.csv").read_text().splitlines())]
+    assert not [x for cell in cells for x in cell.split(";") if x.strip()[0] in "=+-@"]
+    assert rl.read_history(tmp_path) == agent.history and not list(tmp_path.glob("log.csv.*"))

@@ -1,8 +1,11 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import close
+from helpers import Scripted, close
 
+import rlbook as rl
+from rlbook.envs.tasks.lane import Lane
 from rlbook.normalizers import RewardScaler, RewardSize, RunningMoments
 
 
@@ -48,3 +51,29 @@ def test_reward_size_is_the_root_mean_square_once_there_is_one():
     assert size.scale == 1
     size.update(torch.tensor([[-6.0, 8]])), idle.update(torch.tensor([[-6.0, 8]]))
     assert (size.scale, idle.scale) == (5, 1)
+
+
+@pytest.mark.parametrize(("level", "jitter"), [(0, 0), (0, 1e-9), (0.5, 2e-5), (80, 1e-3), (1e4, 1e-3)])
+def test_a_small_change_in_a_near_constant_input_stays_small(level, jitter):
+    moments = RunningMoments(2)
+    moments.update(torch.tensor([[level - jitter, -1e-3], [level + jitter, 1e-3]] * 50))
+    close(moments(torch.tensor([level + 0.125, 1e-3])), (0.125, 1), 0.01)  # the second is small, but does vary
+
+
+def test_narrow_bounds_say_that_small_numbers_matter():
+    space = gym.spaces.Box(np.float32([-1e-3, -np.inf, 2]), np.float32([1e-3, np.inf, 2]))
+    agent = rl.A2C(Scripted(space), seed=0)
+    agent.obs_moments.update(torch.tensor([[-5e-5, -5e-5, 2], [5e-5, 5e-5, 2]]))
+    close(agent.encode(torch.tensor([5e-5, 5e-5, 2.5])), (5**-0.5, 5e-5, 0.5), 1e-6)
+
+
+def test_default_cloning_drives_as_well_as_with_raw_inputs():
+    lane = Lane(continuous=True)
+    demonstrations = rl.course.demonstrations("21_driver").encoded(lane.encode, lane.observation_space)
+
+    def score(seed, **options):
+        rl.fit(student := rl.BC(lane, seed=seed, **options), demonstrations, 50, progress=False)
+        return rl.evaluate(student, rl.make(Lane, 10, continuous=True), 10, seed=0).mean
+
+    default, raw = (np.mean([score(seed, **x) for seed in range(3)]) for x in ({}, {"normalize_obs": False}))
+    assert default > 0.95 * raw > 70

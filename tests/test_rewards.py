@@ -200,15 +200,9 @@ def test_a_stream_of_your_own_keeps_its_settings_or_is_refused():
     class Untyped(Flat):
         weight = 0.1
 
-    class Forgetful(Flat):
-        def build(self, spaces):
-            self.counts = torch.zeros(3)
-
     assert rl.A2C(Counter(), rewards={"x": Loud(5)}).rewards.named["x"].factor == 5
     with pytest.raises(ValueError, match="sets weight, which would be ignored"):
         Untyped()
-    with pytest.raises(ValueError, match="register_buffer"):
-        rl.A2C(Counter(), rewards={"x": Forgetful()})
 
 
 def test_a_step_that_forgets_its_components_is_noticed():

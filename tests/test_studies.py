@@ -9,8 +9,12 @@ import scipy.stats
 from helpers import Scripted, close
 
 import rlbook as rl
+from rlbook.digests import digests
 from rlbook.studies import welch
-from rlbook.studies.identity import identify
+
+
+def identify(value):
+    return digests({"it": value})
 
 
 def small(**changes):
@@ -85,7 +89,7 @@ def test_other_settings_or_code_do_not_resume(tmp_path):
     def hook(*arguments):
         return -rl.estimators.gae(*arguments)
 
-    with pytest.raises(ValueError, match="advantage was hook"):
+    with pytest.raises(ValueError, match="hook has changed"):
         small(options={"advantage": hook}, path=tmp_path / "s")
     assert (tmp_path / "s").read_bytes() == before
 
@@ -146,7 +150,7 @@ def variants(k):
 def test_code_is_told_apart_by_all_that_it_relies_on():
     for one, again, other in zip(variants(1), variants(1), variants(2), strict=True):
         assert identify(one) == identify(again) != identify(other)
-    assert identify(rl.PPO) == "PPO"
+    assert identify(rl.PPO) == {}  # the library's own go by their names
 
 
 def test_an_id_registered_anew_does_not_resume(tmp_path):

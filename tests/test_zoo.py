@@ -95,3 +95,22 @@ def test_a_parallel_env_and_a_missing_extra_are_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(ImportError, match=r'pip install -e "\.\[pettingzoo\]"'):
         PettingZoo("mpe2.simple_spread_v4")
+
+
+@pytest.mark.parametrize("name", ["classic/tictactoe-v3", "classic/tictactoe_v3", "classic/tictactoe"])
+def test_a_game_by_its_registry_id(name):
+    assert [str(actor) for actor in PettingZoo(name).actors] == ["player_0", "player_1"]
+    with pytest.raises(ValueError, match="Did you mean 'classic/tictactoe-v3'"):
+        PettingZoo(name.replace("tac", "tak"))
+
+
+def test_multiwalker_plays_on_past_a_fall():
+    pytest.importorskip("Box2D")
+    env = PettingZoo("sisl/multiwalker")
+    episodes = rl.demonstrate(rl.RandomAgent(env, seed=0), env, 2, seed=0)
+    assert all(episode.terminated for episode in episodes) and episodes.returns.max() < -200
+    env = PettingZoo("sisl/multiwalker", terminate_on_fall=False)
+    with pytest.raises(ValueError, match="Pass state=False"):
+        rl.evaluate(rl.RandomAgent(env, seed=0), env, 5, seed=0)
+    env = PettingZoo("sisl/multiwalker", terminate_on_fall=False, state=False)
+    assert len(rl.evaluate(rl.RandomAgent(env, seed=0), env, 5, seed=0).returns) == 5

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlbook import estimators, losses, trust_region
-from rlbook.agent import Agent, Metrics
+from rlbook.agent import Agent, Metrics, reading
 from rlbook.batch import Batch
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
@@ -75,10 +75,12 @@ class ACER(Agent):
         behavior = epsilon_mix(probs, self.now(self.options.epsilon))
         return Categorical(behavior.log()).sample(self.rng), None, {"behavior": behavior}
 
+    @reading
     def q(self, obs: Any) -> Tensor:
         """Q(s, a) for every action [..., A], in the env's own reward units."""
         return self.critic(self.encode(obs)).detach() * self.scaler.scale
 
+    @reading
     def value(self, obs: Any) -> Tensor:
         """Σ_a π(a|s) Q(s, a)."""
         return (self.actor(self.encode(obs)).detach().softmax(-1) * self.q(obs)).sum(-1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from rlbook import estimators, losses
-from rlbook.agent import Metrics
+from rlbook.agent import Metrics, reading
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
 from rlbook.nets import MLP, Adam, Critics, Target, Temperature
@@ -53,8 +53,9 @@ class DiscreteSAC(OffPolicyAgent):
             self.critics = Critics(self.spaces, o.hidden, count=2)
             self.target_critics = Target(self.critics)
             self.temperature = Temperature(o.alpha, o.initial_alpha, o.target_entropy or 0.5 * most)
-        self.actor_optimizer = Adam([*self.actor.parameters(), self.temperature.log_alpha])
+        self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critics.parameters())
+        self.temperature_optimizer = Adam(self.temperature.parameters())
 
     def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, None]:
         if explore and self.warming_up:
@@ -62,10 +63,12 @@ class DiscreteSAC(OffPolicyAgent):
         policy = Categorical(self.actor(self.encode(obs)))
         return policy.sample(self.rng) if explore else policy.mode(), None
 
+    @reading
     def q(self, obs: Any) -> Tensor:
         """The lower twin's soft Q(s, a) for every action [..., A], in the env's own reward units."""
         return self.in_reward_units(self.critics(self.encode(obs)).amin(0))
 
+    @reading
     def value(self, obs: Any) -> Tensor:
         """The soft value, Σ_a π(a|s) (Q − α log π), entropy included."""
         log_probs, scale = self.actor(self.encode(obs)).detach().log_softmax(-1), self.scaler.scale
@@ -86,7 +89,9 @@ class DiscreteSAC(OffPolicyAgent):
         policy = Categorical(self.actor(sample.obs))
         policy_loss = o.softmax_kl(policy.log_probs, all_q.detach().amin(0), alpha).mean()
         entropy = policy.entropy().detach().mean()
-        self.actor_optimizer.minimize(policy_loss + self.temperature.loss(entropy), lr)
+        self.actor_optimizer.minimize(policy_loss, lr)
+        if o.alpha is None:
+            self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
             "value_loss": value_loss,

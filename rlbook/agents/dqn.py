@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlbook import estimators, exploration, losses
-from rlbook.agent import Metrics
+from rlbook.agent import Metrics, reading
 from rlbook.batch import Batch
 from rlbook.envs import Env
 from rlbook.nets import Adam, QNetwork, Target
@@ -64,12 +64,13 @@ class DQN(OffPolicyAgent):
         )
 
     def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, None]:
-        greedy = self.critic.forward(self.encode(obs)).argmax(-1)
+        greedy = self.critic(self.encode(obs)).argmax(-1)
         if not explore:
             return greedy, None
         epsilon = 1.0 if self.warming_up else self.now(self.options.epsilon)
         return exploration.epsilon_greedy(greedy, self.spaces.n_actions, epsilon, self.rng), None
 
+    @reading
     def q(self, obs: Any) -> Tensor:
         """Q(s, a) for every action [..., A], in the env's own reward units."""
         return self.in_reward_units(self.critic(self.encode(obs)))

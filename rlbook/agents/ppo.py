@@ -17,6 +17,7 @@ from rlbook.envs import Env
 from rlbook.on_policy import OnPolicyAgent, OnPolicyOptions
 from rlbook.options import hook
 from rlbook.schedules import Scheduled
+from rlbook.seeding import evaluating
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -72,7 +73,8 @@ class PPO(OnPolicyAgent):
         o = self.options
         lr, lam, clip, entropy_weight = map(self.now, (o.lr, o.lam, o.clip, o.entropy_weight))
         inputs = self.inputs(batch)
-        with torch.no_grad():  # the weights have not moved since they acted, so this is the old policy
+        # The weights have not moved since they acted, so this is the old policy.
+        with torch.no_grad(), evaluating(self.model):
             policy, old_value = self.model(*inputs)
             old_log_probs = self.log_probs(policy, batch.action)
             by_stream = [o.advantage(*signal, lam) for signal in self.signals(batch, inputs, old_value)]
@@ -84,7 +86,7 @@ class PPO(OnPolicyAgent):
             for minibatch in self.minibatches(rows, o.minibatch_size, o.sequence_length):
                 grad_norm = self.optimizer.minimize(self.minibatch_loss(minibatch, clip, entropy_weight), lr)
         stream_metrics = self.rewards.learn(batch, self.rng)
-        with torch.no_grad():  # where the whole update has left the policy
+        with torch.no_grad(), evaluating(self.model):  # where the whole update has left the policy
             policy = self.model.policy(*inputs)
             ratio = (policy.log_prob(batch.action) - sum(old_log_probs)).exp()
             outside = ((ratio - 1).abs() > clip).float()

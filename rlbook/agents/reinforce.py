@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from rlbook import estimators, losses
-from rlbook.agent import Agent, Metrics
+from rlbook.agent import Agent, Metrics, reading
 from rlbook.batch import Batch
 from rlbook.envs import Env
 from rlbook.nets import ActorCritic, Adam
@@ -54,6 +54,7 @@ class REINFORCE(Agent):
         policy = self.model.policy(self.encode(obs))
         return policy.sample(self.rng) if explore else policy.mode(), None
 
+    @reading
     def value(self, obs: Any) -> Tensor:
         """The critic's estimate, in the env's own reward units."""
         return self.model.value(self.encode(obs)).detach() * self.scaler.scale

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from rlbook import distributions, estimators
-from rlbook.agent import Metrics
+from rlbook.agent import Metrics, reading
 from rlbook.distributions import Gaussian
 from rlbook.envs import Env
 from rlbook.nets import MLP, Adam, Critics, Target, Temperature
@@ -55,8 +55,9 @@ class SAC(OffPolicyAgent):
             self.critics = Critics(self.spaces, o.hidden, count=2)
             self.target_critics = Target(self.critics)
             self.temperature = Temperature(o.alpha, o.initial_alpha, target_entropy)
-        self.actor_optimizer = Adam([*self.actor.parameters(), self.temperature.log_alpha])
+        self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critics.parameters())
+        self.temperature_optimizer = Adam(self.temperature.parameters())
 
     def gaussian(self, features: Tensor) -> Gaussian:
         """The policy before the tanh."""
@@ -75,11 +76,13 @@ class SAC(OffPolicyAgent):
         policy = self.gaussian(self.encode(obs))
         return (policy.sample(self.rng) if explore else policy.mode()).tanh(), None
 
+    @reading
     def q(self, obs: Any, action: Tensor) -> Tensor:
         """The lower twin's soft Q(s, a) for actions on [−1, 1], in the env's own reward units."""
         return self.in_reward_units(self.critics(self.encode(obs), self.encode_action(action)).amin(0))
 
     @torch.no_grad()
+    @reading
     def value(self, obs: Any) -> Tensor:
         """The soft value, E[Q − α log π], entropy included. It is a mean over draws that are the same each time."""
         features = self.encode(obs)
@@ -103,7 +106,9 @@ class SAC(OffPolicyAgent):
         action, log_prob = self.draw(sample.obs)
         policy_loss = -o.soft_value(self.critics(sample.obs, action).min(0).values, log_prob, alpha).mean()
         entropy = -log_prob.detach().mean()
-        self.actor_optimizer.minimize(policy_loss + self.temperature.loss(entropy), lr)
+        self.actor_optimizer.minimize(policy_loss, lr)
+        if o.alpha is None:
+            self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
             "value_loss": value_loss,

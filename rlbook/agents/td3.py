@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from rlbook import estimators, exploration
-from rlbook.agent import Metrics
+from rlbook.agent import Metrics, reading
 from rlbook.envs import Env
 from rlbook.nets import MLP, Adam, Critics, Target
 from rlbook.off_policy import OffPolicyAgent, OffPolicyOptions
@@ -58,10 +58,12 @@ class TD3(OffPolicyAgent):
         normal = exploration.normal_like(action, self.rng)
         return action.add(normal, alpha=self.now(self.options.noise_std)).clamp(-1, 1), None
 
+    @reading
     def q(self, obs: Any, action: Tensor) -> Tensor:
         """The lower twin's Q(s, a) for actions on [−1, 1], in the env's own reward units."""
         return self.in_reward_units(self.critics(self.encode(obs), self.encode_action(action)).amin(0))
 
+    @reading
     def value(self, obs: Any) -> Tensor:
         """Q(s, μ(s))."""
         return self.q(obs, self.actor(self.encode(obs)).tanh())

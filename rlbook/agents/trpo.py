@@ -15,6 +15,7 @@ from rlbook.nets.torsos import TorsoChoice
 from rlbook.on_policy import OnPolicyAgent
 from rlbook.options import Options, hook
 from rlbook.schedules import Scheduled
+from rlbook.seeding import evaluating
 from rlbook.trust_region import fisher_product, flat_gradient, line_search
 
 
@@ -56,13 +57,14 @@ class TRPO(OnPolicyAgent):
 
     def update(self, batch: Batch) -> Metrics:
         o, features = self.options, self.encode(batch.obs)
-        with torch.no_grad():
+        with torch.no_grad(), evaluating(self.model):
             value = self.model.value(features)
             by_stream = [o.advantage(*signal, self.now(o.lam)) for signal in self.signals(batch, (features,), value)]
             advantage, by_head = self.rewards.mix(by_stream, self.steps)
             target = value + by_head  # each value head learns the λ-return of its own reward stream
 
-        metrics = self.step_policy(features, batch.action, estimators.standardize(advantage))
+        with evaluating(self.model):  # dropout would count as a move of the policy, and use up the KL
+            metrics = self.step_policy(features, batch.action, estimators.standardize(advantage))
         for _ in range(o.epochs):
             for x, y in minibatches((features, target), o.minibatch_size, self.rng):
                 norm = self.optimizer.minimize(0.5 * (self.model.value(x) - y).square().mean(), self.now(o.lr))

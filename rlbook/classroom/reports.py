@@ -16,6 +16,7 @@ from rlbook import __version__
 from rlbook.classroom.marks import Mark, Result
 from rlbook.classroom.supervising import Limits
 from rlbook.files import write_atomically
+from rlbook.tables import as_text
 
 VERSION = 1
 OURS = ("grades.csv", "mistakes.csv", "index.html", "feedback", "gradescope")
@@ -80,9 +81,7 @@ def _table(rows: list[Any]) -> str:
     def cell(value: Any) -> str:
         if not isinstance(value, str):
             return f"{value:g}"
-        text = re.sub(r"[\x00-\x1f]", " ", value)
-        # A spreadsheet may also split at a semicolon.
-        return re.sub(r'(^|;)(?=[\s"]*[=+\-@＝＋－＠])', r"\1'", text)
+        return as_text(re.sub(r"[\x00-\x1f]", " ", value))
 
     csv.writer(text := io.StringIO()).writerows([map(cell, row) for row in rows])
     return text.getvalue()

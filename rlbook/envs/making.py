@@ -8,10 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from rlbook.envs.checked import Checked
+from rlbook.envs.vectors import InProcess, SendableInfo, Workers
 from rlbook.validation import name_of, whole_number
 
 Env = gym.Env | VectorEnv
@@ -32,7 +33,7 @@ class Recipe:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to act on
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         env = self._build(self.options | more)
-        return Checked(env) if self.checked else env
+        return SendableInfo(Checked(env)) if self.checked else env
 
     def _build(self, options: dict[str, Any]) -> gym.Env:
         if isinstance(self.source, str | EnvSpec):
@@ -63,7 +64,7 @@ def make(env: Source, n: int = 1, *, backend: str = "sync", **options: Any) -> V
         )
     # A worker process does not know the ids registered in a notebook, so send it the entry and not the id.
     recipe = Recipe(gym.registry.get(env, env) if isinstance(env, str) else env, options, checked=backend == "async")
-    vector = SyncVectorEnv if backend == "sync" else AsyncVectorEnv
+    vector: Any = InProcess if backend == "sync" else Workers
     copies = vector([recipe] * n, autoreset_mode=AutoresetMode.DISABLED)
     copies.metadata = dict(copies.metadata)  # else it is the env class's, and the next vector env rewrites it
     return copies

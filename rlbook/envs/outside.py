@@ -1,5 +1,6 @@
 """Envs from other packages, each an optional extra. Pass one to `rl.make`: rl.make(atari, 8, name="ALE/Pong-v5")."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -28,9 +29,15 @@ def minigrid(name: str, **options: Any) -> gym.Env:
 
     Its own space calls those small codes pixels. The mission's text and the compass are left out.
     """
-    codes = import_extra("minigrid.core.constants", "minigrid")
+    import_extra("minigrid.core.constants", "minigrid")  # which registers its ids
     env = Recipe(name, options)()
+    space, view = minigrid_view(env.observation_space)
+    return TransformObservation(env, view, space)
+
+
+def minigrid_view(space: Any) -> tuple[gym.Space, Callable[[Any], np.ndarray]]:
+    """For MiniGrid's own space: that of the three layers, and the function that gives them for its observations."""
+    codes = import_extra("minigrid.core.constants", "minigrid")
     counts = [len(codes.OBJECT_TO_IDX), len(codes.COLOR_TO_IDX), len(codes.STATE_TO_IDX)]
-    view = env.observation_space["image"].shape[:2]  # type: ignore[index]
-    space = MultiDiscrete(np.array(counts)[:, None, None] * np.ones(view, int), np.uint8)
-    return TransformObservation(env, lambda obs: obs["image"].transpose(2, 0, 1), space)
+    layers = MultiDiscrete(np.array(counts)[:, None, None] * np.ones(space["image"].shape[:2], int), np.uint8)
+    return layers, lambda obs: np.moveaxis(obs["image"], -1, -3)

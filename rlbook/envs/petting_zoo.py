@@ -1,8 +1,10 @@
 """PettingZoo's turn-based envs. The package is an optional extra."""
 
 import importlib
+import importlib.util
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ from gymnasium.spaces import Dict, MultiBinary
 
 from rlbook.envs.structured import MASK_KEY, Actor
 from rlbook.envs.turns import Move, TurnEnv
-from rlbook.validation import import_extra
+from rlbook.validation import import_extra, suggest
 
 
 class PettingZoo(TurnEnv):
-    """An AEC env, from its module's name or a function that builds it: PettingZoo("mpe2.simple_spread_v4", N=3).
+    """An AEC env, from its module's name, its id in PettingZoo's registry, or a function that builds it.
+
+        PettingZoo("mpe2.simple_spread_v4", N=3)        PettingZoo("classic/tictactoe-v3")
 
     Agents called NAME_0, NAME_1, ... that have the same spaces share the sub-step NAME, and so a policy. Any other
     agent is a sub-step of its own. Env time moves by 1 when the turn comes to an agent that has already acted.
@@ -57,11 +61,30 @@ class PettingZoo(TurnEnv):
         game, name = self.game, self.game.agent_selection
         if name not in self.ids:
             raise ValueError(f"The game gave the turn to {name!r}, who is not in its possible_agents. List it there.")
-        self._obs, self._state = game.observe(name), game.state() if self._has_state else None
+        self._obs = game.observe(name)
+        if self._has_state:
+            self._read_state()
         if self._mask_in_info:
             free = np.ones(game.action_space(name).n, np.int8)
             self._obs = {"observation": self._obs, MASK_KEY: game.infos[name].get(MASK_KEY, free)}
         return self.ids[name]
+
+    def _read_state(self) -> None:
+        try:
+            self._state = self.game.state()
+        except Exception as error:
+            # Some games take an agent apart when it terminates. If all have, no value is read from the final state.
+            if self._terminated():
+                return
+            if any(self.game.terminations.values()) or len(self.game.agents) < len(self.ids):
+                raise ValueError(
+                    f"This game's state() fails once one of its agents has left ({error!r}). Pass state=False, so that "
+                    "critics read only the observations."
+                ) from error
+            raise
+
+    def _terminated(self) -> bool:
+        return not self._cut_off and all(self.game.terminations[name] for name in self.game.agents)
 
     def observe(self, actor: Actor) -> Any:
         return self._obs
@@ -94,13 +117,22 @@ class PettingZoo(TurnEnv):
 
 
 def _builder(name: str) -> Callable[..., Any]:
-    import_extra(name.partition(".")[0], "pettingzoo")
+    zoo = import_extra("pettingzoo", "pettingzoo")
+    if "." not in name:  # an id, such as "sisl/multiwalker-v10"
+        errors = importlib.import_module("pettingzoo.env_registry.exceptions")
+        try:
+            return partial(zoo.make, "aec", zoo.spec("aec", name))
+        except errors.PettingZooRegistryError as error:
+            if not (name.isidentifier() and importlib.util.find_spec(name)):  # or it is a module of the user's
+                raise ValueError(f"There is no game {name!r}. {suggest(name, zoo.aec_registry)}") from error
+    if name.startswith("mpe2."):
+        import_extra("mpe2", "pettingzoo")
     try:
         return importlib.import_module(name).env
     except (AttributeError, ImportError) as error:
         raise ValueError(
             f"There is no game {name!r} to be had ({error}). Name a module with a function `env`, such as "
-            "'mpe2.simple_spread_v4', and install what it needs."
+            "'mpe2.simple_spread_v4', or an id such as 'classic/tictactoe-v3', and install what it needs."
         ) from error
 
 

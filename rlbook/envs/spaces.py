@@ -80,6 +80,21 @@ class Spaces:
                 columns.append(x)
         return torch.cat(columns, -1)
 
+    def units(self) -> Tensor:
+        """For each feature, what a normaliser divides by while it hardly varies: 1, or its bounds' width if less.
+
+        A category gets 0, and so the least that is allowed. It cannot change a little, and a new one should stand out.
+        """
+        units = torch.ones(self.n_features, dtype=torch.float64)
+        for part in self.parts.values():
+            if not isinstance(part.space, Box):
+                units[part.where] = 0
+            elif part.kind == "plain":
+                low, high = (torch.tensor(x.astype(float)).flatten() for x in (part.space.low, part.space.high))
+                width = high - low
+                units[part.where] = width.where((width > 0) & (width < 1), 1.0)
+        return units
+
     def count(self, obs: Any) -> int:
         """B, for observations [B, ...] of any space."""
         return len(leaf_at(obs, next(iter(self.parts))))
@@ -163,6 +178,8 @@ def _usable(space: gym.Space, what: str, wrapper: str) -> dict[Path, Leaf]:
                 f"The {what}{spell(path)} is {leaf}. rlbook takes Box, Discrete, MultiDiscrete and MultiBinary spaces, "
                 f"and Tuples of them or Dicts with strings as keys. Convert it with gymnasium.wrappers.{wrapper}."
             )
+        if 0 in (leaf.shape or ()):
+            raise ValueError(f"The {what}{spell(path)} is {leaf}, which holds no numbers. Take it out of the space.")
     return leaves
 
 

@@ -12,26 +12,31 @@ import torch
 from rlbook.envs import Env, Spaces
 from rlbook.envs.serialized import space_from_json, space_to_json
 from rlbook.episodes.dataset import Episode, Episodes, checked
-from rlbook.files import read_tensors, write_tensors
+from rlbook.files import kind_of, locked, read_tensors, write_tensors
 from rlbook.replay.columns import columns_of, to_columns, to_tree
 from rlbook.trees import tree_map
 
 VERSION = 1
-NAME = re.compile(r"episode_(\d+)\.safetensors")
 
 
 class Folder:
-    """Adds episodes of `env` to the folder `path`, after any that are there. Only one writer may use it at a time."""
+    """Adds episodes of `env` to the folder `path`, after any that are there. Several writers may share it."""
 
     def __init__(self, path: str | os.PathLike, env: Env | Spaces) -> None:
-        self.path, self.spaces = Path(path), Spaces.of(env)
+        self.path, self.spaces = Path(path).expanduser(), Spaces.of(env)
         if self.path.is_file():
             raise ValueError(f"{path} is a file. Episodes are stored in a folder, a file for each.")
         self.path.mkdir(parents=True, exist_ok=True)
         self._described = _described(self.spaces)
-        if (files := numbered(self.path)) and _read(files[min(files)])[0] != self._described:
-            raise ValueError(f"{path} holds episodes of other spaces than {self.spaces}. Give another folder.")
-        self._next = max(files, default=-1) + 1
+        self._next, self._checked = 0, False
+        self._require_same_spaces()
+
+    def _require_same_spaces(self) -> None:
+        if files := episode_files(self.path):
+            if _read(files[0])[0] != self._described:
+                raise ValueError(f"{self.path} holds episodes of other spaces than {self.spaces}. Give another folder.")
+            numbers = (re.match(r"episode_(\d+)", file.name) for file in files)
+            self._next, self._checked = max((int(match[1]) for match in numbers if match), default=-1) + 1, True
 
     def add(self, episodes: Iterable[Episode]) -> None:
         """Check each episode, and write it to a new file."""
@@ -41,14 +46,28 @@ class Folder:
             columns = (to_columns(name, tree_map(torch.tensor, tree)) for name, tree in arrays.items())
             tensors = {name: torch.from_numpy(x) for column in columns for name, x in column.items()}
             manifest = {"spaces": json.loads(self._described), "terminated": episode.terminated}
-            while (file := self.path / f"episode_{self._next:06}.safetensors").exists():
-                self._next += 1
-            write_tensors(file, "episode", VERSION, manifest | {"source": episode.source}, tensors)
+            # With the lock, no other writer can take a name between this one's looking and its writing.
+            with locked(self.path / ".lock", f"Another writer has held {self.path} for a minute. Stop it.", seconds=60):
+                if not self._checked:  # the folder was empty, and another writer may have come first
+                    self._require_same_spaces()
+                while (file := self.path / f"episode_{self._next:06}.safetensors").exists():
+                    self._next += 1
+                write_tensors(file, "episode", VERSION, manifest | {"source": episode.source}, tensors)
 
 
-def numbered(folder: Path) -> dict[int, Path]:
-    """A folder's episode files, in the order of their numbers."""
-    return dict(sorted((int(match[1]), file) for file in folder.iterdir() if (match := NAME.fullmatch(file.name))))
+def episode_files(folder: Path) -> list[Path]:
+    """A folder's episode files under whatever names, in the order of the numbers in those."""
+
+    def is_episode(file: Path) -> bool:
+        if file.name.startswith(".") or file.suffix.lower() != ".safetensors":
+            return False
+        # A checkpoint may lie beside them. A file that cannot be told counts, so that reading it says what is wrong.
+        return file.name.startswith("episode_") or kind_of(file) in ("episode", None)
+
+    def by_number(file: Path) -> list[str]:
+        return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.stem)]
+
+    return sorted(filter(is_episode, folder.iterdir()), key=by_number)
 
 
 def read_files(files: list[Path], skip_damaged: bool) -> Episodes:

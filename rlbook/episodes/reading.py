@@ -3,10 +3,16 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Dict, Text
 
 from rlbook.envs import Spaces
+from rlbook.envs.outside import minigrid_view
+from rlbook.envs.structured import leaves_of
 from rlbook.episodes.dataset import Episode, Episodes, checked
-from rlbook.episodes.folder import numbered, read_files
+from rlbook.episodes.folder import episode_files, read_files
+from rlbook.trees import spell
 from rlbook.validation import import_extra
 
 
@@ -19,9 +25,9 @@ def read_episodes(path: str | os.PathLike, *, skip_damaged: bool = False) -> Epi
     if not path.exists():
         raise FileNotFoundError(f"There is nothing at {path.absolute()}. Check the path.")
     for folder in (path / "data", path) if path.is_dir() else (path.parent,) * (path.suffix != ".safetensors"):
-        if (folder / "metadata.json").is_file() and not numbered(folder):
+        if (folder / "metadata.json").is_file() and not episode_files(folder):
             return _read_minari(folder)
-    files = list(numbered(path).values()) if path.is_dir() else [path]
+    files = episode_files(path) if path.is_dir() else [path]
     if not files:
         raise ValueError(
             f"{path} holds no episodes. Give a folder that rl.demonstrate wrote, with files like "
@@ -45,9 +51,23 @@ def _read_minari(folder: Path) -> Episodes:
         ) from None
     if not stored:
         raise ValueError(f"The Minari dataset in {folder} has no episodes. Check the path.")
-    spaces = Spaces(storage.observation_space, storage.action_space)
+    seen, convert = _usable_observations(storage.observation_space, folder)
+    spaces = Spaces(seen, storage.action_space)
     source = f"the Minari dataset {metadata.get('dataset_id', folder.absolute().parent.name)}"
     episodes = (
-        Episode(x["observations"], x["actions"], x["rewards"], x["terminations"][-1:].any(), source) for x in stored
+        Episode(convert(x["observations"]), x["actions"], x["rewards"], x["terminations"][-1:].any(), source)
+        for x in stored
     )
     return Episodes(spaces, (checked(x, spaces, f"{folder}, episode {index}") for index, x in enumerate(episodes)))
+
+
+def _usable_observations(space: Any, folder: Path) -> tuple[Any, Any]:
+    """The space that agents get, and a function from the stored observations to its members."""
+    if isinstance(space, Dict) and {"image", "mission"} <= space.keys() <= {"image", "mission", "direction"}:
+        return minigrid_view(space)
+    if texts := [f"obs{spell(path)}" for path, leaf in leaves_of(space).items() if isinstance(leaf, Text)]:
+        raise ValueError(
+            f"The Minari dataset in {folder} has text as {', '.join(texts)}, which no agent here reads. Load it with "
+            "minari.load_dataset, and give the numbers that you want to rl.Episodes, as a list of rl.episodes.Episode."
+        )
+    return space, lambda obs: obs

@@ -3,6 +3,8 @@
 import math
 import re
 import warnings
+import zipfile
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,11 +14,16 @@ import numpy as np
 
 from rlbook.files import check_format
 from rlbook.history import Series
-from rlbook.tables import Table, key
-from rlbook.validation import import_extra
+from rlbook.tables import Table, from_text, key
 
 VERSION, VERSION_KEY = 1, "rlbook/log_version"
-STEPS = ("time/total_timesteps", "misc/total_timesteps", "total_timesteps")
+# The column that counts env steps in a progress file, in the order of preference.
+STEPS = (
+    *("time/total_timesteps", "misc/total_timesteps", "total_timesteps"),  # Stable-Baselines3, and baselines' PPO
+    *("total/steps", "timestepssofar"),  # baselines' DDPG and TRPO
+    *("num_env_steps_sampled_lifetime", "env_runners/num_env_steps_sampled_lifetime", "timesteps_total"),  # RLlib
+    "totalenvinteracts",  # Spinning Up
+)
 
 Found = dict[str, Series]
 
@@ -27,7 +34,13 @@ def kind_of(keys: set[str]) -> str | None:
         "monitor": {"r", "l", "t"},
         "export": {"wall_time", "step", "value"},
     }
-    return next((kind for kind, wanted in kinds.items() if wanted <= keys), "progress" if keys & set(STEPS) else None)
+    return next((kind for kind, wanted in kinds.items() if wanted <= keys), "progress" if steps_key(keys) else None)
+
+
+def steps_key(keys: set[str]) -> str | None:
+    """baselines' DQN counts in "steps". In any other table, that could as well be an episode's length."""
+    of_dqn = "steps" if {"steps", "mean_100_episode_reward"} <= keys else None
+    return next((name for name in STEPS if name in keys), of_dqn)
 
 
 def open_table(path: Path) -> tuple[str, Table]:
@@ -36,7 +49,8 @@ def open_table(path: Path) -> tuple[str, Table]:
         found = f"It starts with {table.first[:80]!r}" if table.first else "It is empty"
         raise ValueError(
             f"{path} is not a log that rlbook knows. {found}. A log has the columns step, metric and value (ours); "
-            f"r, l and t (monitor.csv); {STEPS[0]} (progress.csv); or Wall time, Step and Value (TensorBoard's export)."
+            f"r, l and t (monitor.csv); {STEPS[0]} or the like (progress.csv); "
+            "or Wall time, Step and Value (TensorBoard's export)."
         )
     return kind, table
 
@@ -62,50 +76,78 @@ def own_rows(table: Table) -> Iterator[tuple[int, str, float, list[str]]]:
             version = int(number) if number.is_integer() else number
             check_format(table.path, {"format": "rlbook log", "version": version}, "log", VERSION)
         else:
-            yield int(table.require(cells, step, whole=True)), cells[metric], number, cells
+            yield int(table.require(cells, step, whole=True)), from_text(cells[metric]), number, cells
 
 
 def read_own(table: Table) -> Found:
     points: dict[str, array] = defaultdict(lambda: array("d"))
     for step, name, value, _ in own_rows(table):
         points[name].fromlist([step, value])
-    return _in_order(points)
+    return in_order(points)
 
 
 def read_monitors(tables: list[Table]) -> Found:
-    """The episodes of all files in the order that they ended. Steps are the running sum of their lengths."""
-    rows = array("d")
-    for table in tables:
-        start = re.search(r"t_start\W+?(\d+(?:[.,]\d+)?(?:e\+?\d+)?)", table.above, re.I)
-        if not start and len(tables) > 1:
-            raise ValueError(
-                f"{table.path} has lost its first line, with t_start, so it cannot be merged with the other monitor "
-                "files. Read it alone, or put that line back."
-            )
-        offset, (r, length, t) = float(start[1].replace(",", ".")) if start else 0.0, map(table.column, "rlt")
-        for cells in whole_rows(table):
-            if not (table.unfinished and not cells[t]):
-                ended = offset + table.require(cells, t)
-                rows.fromlist([ended, table.require(cells, r), table.require(cells, length, whole=True)])
-    episodes = np.frombuffer(rows).reshape(-1, 3)
+    """The episodes of all files in the order that they ended. Steps are the running sum of their lengths.
+
+    A resumed job appends to each file, and its clock starts again. Its episodes follow all those of the job before.
+    """
+    files = [_jobs_in(table, alone=len(tables) == 1) for table in tables]
+    stopped: dict[int, float] = defaultdict(
+        float
+    )  # by job: when it last wrote to a file that the next one went on with
+    parts = []
+    for job in range(max(len(jobs) for _, jobs in files)):
+        for start, jobs in files:
+            if job < len(jobs):
+                parts.append(jobs[job] + [stopped[job - 1] if job else start, 0, 0])
+                if job + 1 < len(jobs):
+                    stopped[job] = max(stopped[job], parts[-1][-1, 0])
+    episodes = np.concatenate(parts)
     _, returns, lengths = episodes[np.argsort(episodes[:, 0], kind="stable")].T
     steps = lengths.cumsum().astype(np.int64)
     return {"episode_return": Series(steps, returns), "episode_length": Series(steps, lengths)}
 
 
+def _jobs_in(table: Table, alone: bool) -> tuple[float, list[np.ndarray]]:
+    """A monitor file's t_start, and for each job that wrote to it the rows of t, return and length."""
+    start = re.search(r"t_start\W+?(\d+(?:[.,]\d+)?(?:e\+?\d+)?)", table.above, re.I)
+    if not start and not alone:
+        raise ValueError(
+            f"{table.path} has lost its first line, with t_start, so it cannot be merged with the other monitor "
+            "files. Read it alone, or put that line back."
+        )
+    r, length, t = map(table.column, "rlt")
+    numbers = array("d")
+    for cells in whole_rows(table):
+        is_header = cells[0].startswith("#") and "t_start" in "".join(cells)  # of a job that wrote its own
+        if not is_header and not (table.unfinished and not cells[t]):
+            numbers.fromlist(
+                [table.require(cells, t), table.require(cells, r), table.require(cells, length, whole=True)]
+            )
+    rows = np.frombuffer(numbers).reshape(-1, 3)
+    restarts = np.flatnonzero(np.diff(rows[:, 0]) < 0) + 1
+    return float(start[1].replace(",", ".")) if start else 0.0, np.split(rows, restarts)
+
+
 def read_progress(table: Table) -> Found:
     """A column for each metric. A blank is no point, and a column of text no metric."""
-    step = table.column(next(name for name in STEPS if name in table.keys))
+    step = table.column(steps_key(set(table.keys)) or "")
     index = re.compile(r"|#|index|row|unnamed:_\d+")
     metrics = [table.column(name) for name in table.keys if not index.fullmatch(name) and name != table.keys[step]]
     points: dict[int, array] = defaultdict(lambda: array("d"))
     text: dict[int, ValueError] = {}
-    undated = 0
+    undated, latest = 0, 0.0
     for cells in whole_rows(table):
         if step >= len(cells) or not cells[step]:
             undated += 1
             continue
         at = table.require(cells, step, whole=True)
+        if at < latest:
+            raise table.fault(
+                f"goes back from step {latest:,.0f} to {at:,.0f}. If a second run starts there, put it in a file of "
+                f"its own. If the rows were sorted, sort them by {table.names[step]} again."
+            )
+        latest = at
         for column in metrics:
             if column < len(cells) and cells[column] and cells[column].lower() not in ("na", "n/a", "none"):
                 try:
@@ -117,8 +159,8 @@ def read_progress(table: Table) -> Found:
         raise text[min(mixed)]
     if undated:
         warnings.warn(f"{table.path} has {undated} rows with no {table.names[step]}, which are left out.", stacklevel=2)
-    recased = table.names[step] != table.keys[step]
-    return _in_order({(table.keys if recased else table.names)[column]: x for column, x in points.items()})
+    recased = table.names[step] not in (table.keys[step], "TimestepsSoFar", "TotalEnvInteracts")
+    return in_order({(table.keys if recased else table.names)[column]: x for column, x in points.items()})
 
 
 def read_export(table: Table, name: str) -> Found:
@@ -127,32 +169,28 @@ def read_export(table: Table, name: str) -> Found:
         if "".join(cells[clock : clock + 1]).isalpha():  # a row of totals
             table.require(cells, clock)
         points.fromlist([table.require(cells, step, whole=True), table.require(cells, value)])
-    return _in_order({name: points})
+    return in_order({name: points})
 
 
-def read_events(path: Path) -> Found:
-    """The scalars in an event file, or in a folder's. Those that a restart superseded are left out."""
-    loading = import_extra("tensorboard.backend.event_processing.event_file_loader", "tensorboard")
-    decoding = import_extra("tensorboard.util.tensor_util", "tensorboard")
-    points: dict[str, array] = defaultdict(lambda: array("d"))
-    for file in sorted(path.glob("*tfevents*")) if path.is_dir() else [path]:
-        events = 0
-        for events, event in enumerate(loading.LegacyEventFileLoader(str(file)).Load(), 1):  # noqa: B007
-            if event.session_log.status == event.session_log.START:
-                for series in points.values():
-                    while series and series[-2] >= event.step:
-                        del series[-2:]
-            for entry in event.summary.value:
-                if entry.HasField("simple_value"):
-                    points[entry.tag].fromlist([event.step, entry.simple_value])
-                elif entry.metadata.plugin_data.plugin_name == "scalars" or entry.tag in points:
-                    points[entry.tag].fromlist([event.step, decoding.make_ndarray(entry.tensor).item()])
-        if not events and file.stat().st_size:
-            raise ValueError(f"{file} is damaged, or is no TensorBoard event file. Check the path.")
-    return _in_order({name: series for name, series in points.items() if series})
+def read_evaluations(path: Path, most_bytes: float) -> Found:
+    """Stable-Baselines3's evaluations.npz: for each evaluation, its step and each episode's return and length."""
+    names = {"results": "evaluation_return", "ep_lengths": "evaluation_length", "successes": "evaluation_success"}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size <= most_bytes:
+            with np.load(path, allow_pickle=False) as arrays:
+                steps = arrays["timesteps"].astype(np.int64)
+                held = ["results", *(name for name in names if name in arrays)]
+                return {names[name]: Series(steps, arrays[name].reshape(len(steps), -1).mean(1)) for name in held}
+    except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged, or is not Stable-Baselines3's evaluations.npz, with timesteps and results ({error})."
+        ) from None
+    raise ValueError(f"{path} unpacks to {size / 1e6:,.4g} MB. If it is the right one, raise max_megabytes.")
 
 
-def _in_order(points: dict[str, array]) -> Found:
+def in_order(points: dict[str, array]) -> Found:
     """It empties `points` as it goes, so that a long log is never held twice."""
     found = {}
     for name in list(points):

@@ -6,17 +6,30 @@ from pathlib import Path
 
 from rlbook.checkpoint import stored_history
 from rlbook.history import History, Series
-from rlbook.logs import layouts
+from rlbook.logs import events, layouts
 from rlbook.logs.layouts import Found
+from rlbook.tables import key
 
-# Our name, and what Stable-Baselines3, baselines and CleanRL call the same thing.
+# Our name, and what Stable-Baselines3, baselines, CleanRL, RLlib and Spinning Up call the same thing, in lower case.
 OTHER_NAMES = {
-    "episode_return": ("rollout/ep_rew_mean", "eprewmean", "charts/episodic_return"),
-    "episode_length": ("rollout/ep_len_mean", "eplenmean", "charts/episodic_length"),
-    "evaluation_return": ("eval/mean_reward",),
-    "evaluation_length": ("eval/mean_ep_length",),
+    "episode_return": (
+        *("rollout/ep_rew_mean", "eprewmean", "mean_100_episode_reward", "rollout/return", "charts/episodic_return"),
+        *("env_runners/episode_return_mean", "episode_reward_mean", "averageepret"),
+    ),
+    "episode_length": (
+        *("rollout/ep_len_mean", "eplenmean", "rollout/episode_steps", "charts/episodic_length"),
+        *("env_runners/episode_len_mean", "episode_len_mean", "eplen"),
+    ),
+    "evaluation_return": (
+        *("eval/mean_reward", "evaluation/env_runners/episode_return_mean", "evaluation/episode_reward_mean"),
+        "averagetestepret",
+    ),
+    "evaluation_length": (
+        *("eval/mean_ep_length", "evaluation/env_runners/episode_len_mean", "evaluation/episode_len_mean"),
+        "testeplen",
+    ),
     "kl": ("train/approx_kl", "loss/approxkl", "losses/approx_kl"),
-    "clip_fraction": ("train/clip_fraction", "loss/clipfrac", "losses/clipfrac"),
+    "clip_fraction": ("train/clip_fraction", "loss/clipfrac", "losses/clipfrac", "clipfrac"),
     "explained_variance": ("train/explained_variance", "misc/explained_variance", "losses/explained_variance"),
     "entropy": ("loss/policy_entropy", "losses/entropy"),
 }
@@ -26,8 +39,9 @@ TEXT = (".csv", ".tsv")
 def read_history(path: str | os.PathLike, *, metric: str | None = None, max_megabytes: float = 256) -> History:
     """The history in a log file, or in a folder with one run's logs.
 
-    It reads our log.csv and checkpoints, monitor.csv, progress.csv, TensorBoard's event files and its CSV export,
-    also after a spreadsheet has saved them. Other libraries' returns and diagnostics are given our names too.
+    It reads our log.csv and checkpoints, monitor.csv, progress files, evaluations.npz, TensorBoard's event files and
+    its CSV export, also after a spreadsheet has saved them.
+    Other libraries' returns and diagnostics are given our names too.
     An export does not say what it holds: `metric` names it, or else the file's name does, or it is called "value".
     """
     path = Path(path).expanduser()
@@ -41,21 +55,24 @@ def read_history(path: str | os.PathLike, *, metric: str | None = None, max_mega
         )
     found: Found = {}
     for files in groups:
-        found |= {name: series for name, series in _renamed(_read(files, path, metric)).items() if len(series)}
+        read = _read(files, path, metric, max_megabytes)
+        found |= {name: series for name, series in _renamed(read).items() if len(series)}
     history = History()
     for name in list(found):
         history.extend(name, found.pop(name))
     return history
 
 
-def _read(files: list[Path], asked: Path, metric: str | None) -> Found:
+def _read(files: list[Path], asked: Path, metric: str | None, max_megabytes: float) -> Found:
     first = files[0]
     if not first.is_file():
         raise ValueError(f"{first} is not an ordinary file. Check the path.")
     if "tfevents" in first.name:
-        return layouts.read_events(first if first == asked else first.parent)
+        return events.read_events(first if first == asked else first.parent)
     if first.suffix == ".safetensors":
         return dict(stored_history(first))
+    if first.suffix.lower() == ".npz":
+        return layouts.read_evaluations(first, max_megabytes * 1e6)
     kinds, tables = zip(*map(layouts.open_table, files), strict=True)
     if set(kinds) == {"monitor"}:
         return layouts.read_monitors(list(tables))
@@ -79,7 +96,7 @@ def _exported_name(path: Path) -> str:
 def _renamed(found: Found) -> Found:
     for ours, theirs in OTHER_NAMES.items():
         for name in found:
-            if ours not in found and name.lower() in (ours, *theirs):
+            if ours not in found and key(name) in (ours, *theirs):
                 found = found | {ours: found[name]}
     if (loss := found.get("train/entropy_loss")) is not None:
         found.setdefault("entropy", Series(loss.steps, -loss.values))
@@ -105,10 +122,23 @@ def _known(folder: Path) -> list[list[Path]]:
     def named(pattern: str) -> list[Path]:
         return [file for file in _files(folder) if re.fullmatch(pattern, file.name, re.I)]
 
-    own, progress, monitors = named(r"log\.csv"), named(r"progress\.csv"), named(r".*monitor\.csv")
+    own, progress, monitors = named(r"log\.csv"), named(r"progress\.(csv|txt)")[:1], named(r".*monitor\.csv")
     if own and progress:
         raise ValueError(f"{folder} holds both {own[0].name} and {progress[0].name}. Give the path of one.")
-    return [own] if own else [files for files in (progress or named(".*tfevents.*"), monitors) if files]
+    if own:
+        return [own]
+    if copied := named(r".*monitor( \(\d+\)| - copy| copy( \d+)?)\.csv"):
+        raise ValueError(
+            f"{copied[0]} may be a second copy of a monitor file, or more episodes. Move it out of the folder, or give "
+            "it a name that ends in monitor.csv."
+        )
+    if 0 < len(tests := [file for file in monitors if re.search("eval|test|valid", file.name, re.I)]) < len(monitors):
+        raise ValueError(
+            f"{tests[0]} seems to hold an evaluation's episodes, which would be merged with those of the training. "
+            "Move it out of the folder, or rename it if they belong there."
+        )
+    groups = progress or named(".*tfevents.*"), monitors, named(r"evaluations\.npz")
+    return [files for files in groups if files]
 
 
 def _files(folder: Path) -> list[Path]:

@@ -10,10 +10,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlbook.agent import Agent
 from rlbook.files import write_atomically
 from rlbook.history import History, Series
-from rlbook.logs import layouts
+from rlbook.logs import events, layouts
+from rlbook.tables import as_text
 from rlbook.validation import import_extra, whole_number
 
 HEADER = ("step", "metric", "value", "time"), (0, layouts.VERSION_KEY, layouts.VERSION, 0)
@@ -21,8 +24,6 @@ HEADER = ("step", "metric", "value", "time"), (0, layouts.VERSION_KEY, layouts.V
 
 class Log:
     """Hands each new point of the history to `write`, once."""
-
-    uses_env = False
 
     def __init__(self) -> None:
         self.history: History | None = None
@@ -111,7 +112,7 @@ class CSV(Log):
             for step, name, value, cells in layouts.own_rows(table):
                 series, index = known.get(name, ()), counts.get(name, 0)
                 if _holds(series, index, step, value):
-                    writer.writerow([step, name, value, table.number("".join(cells[clock : clock + 1])) or 0])
+                    writer.writerow([step, as_text(name), value, table.number("".join(cells[clock : clock + 1])) or 0])
                     counts[name] = index + 1
                 else:
                     stale = True
@@ -122,34 +123,67 @@ class CSV(Log):
         return counts
 
     def write(self, agent: Agent, new: dict[str, Series]) -> None:
-        now = round(time.time(), 1)
+        now, cells = round(time.time(), 1), {name: as_text(name) for name in new}
+        rows = ((step, cells[name], value, now) for step, name, value in _points(new))
         with self.path.open("a", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows((*point, now) for point in _points(new))
+            csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 class TensorBoard(Log):
-    """Writes event files into `folder`. It tells TensorBoard to forget what they hold beyond the agent's step."""
+    """Keeps the event files in `folder` equal to the agent's history.
+
+    Files that are there already are continued. If they have points that the history lacks, as after a restart from a
+    checkpoint, they are renamed to events.out.superseded.*, which TensorBoard does not read, and all is written anew.
+    """
 
     def __init__(self, folder: str | os.PathLike) -> None:
         super().__init__()
         import_extra("tensorboard", "tensorboard")
         self.folder = Path(folder).expanduser()
-        self._writer: Any = None
+        self._writer: events.Writer | None = None
+        self._shown: dict[str, int] = {}  # by metric: the step at which TensorBoard has its last point
 
     def open(self, agent: Agent) -> dict[str, int]:
-        from torch.utils.tensorboard import SummaryWriter
-
         self._close()
-        files = sorted(self.folder.glob("*tfevents*"))
-        while files and int(time.time()) <= files[-1].stat().st_mtime < time.time():
-            time.sleep(0.05)  # TensorBoard reads files in the order of their names, which count whole seconds
-        self._writer = SummaryWriter(str(self.folder), purge_step=agent.steps + 1 if files else None)
-        return super().open(agent) if files else {}
+        known, files = dict(agent.history), events.files_in(self.folder)
+        times: dict[str, list[float]] = {name: [] for name in known}  # when each point that is there was written
+        own, stale, self._shown = [], False, {}
+        for file in files:
+            found = [(event.step, point) for event in events.events_of(file) for point in events.points_of(event)]
+            if file.suffix != events.SUFFIX and not any(point[0] in known for _, point in found):
+                continue  # another writer's, with tags of its own
+            own.append(file)
+            for shown, (name, step, value, wall_time) in found:
+                if _holds(known.get(name, ()), len(times.get(name, ())), step, value, np.float32):
+                    times[name].append(wall_time)
+                    stale |= shown <= self._shown.get(name, -1)
+                    self._shown[name] = shown
+                else:
+                    stale = True
+
+        self._writer = events.Writer(self.folder)
+        if stale:
+            for file in own:
+                file.rename(file.with_name(file.name.replace("tfevents", "superseded")))
+            if own == files:
+                self._writer.start_over()
+            self._shown = {}
+            for name, series in known.items():
+                self._add(name, Series(series.steps[: len(times[name])], series.values), times[name])
+        return {name: len(written) for name, written in times.items()}
 
     def write(self, agent: Agent, new: dict[str, Series]) -> None:
-        for step, name, value in _points(new):
-            self._writer.add_scalar(name, value, step)
+        assert self._writer is not None
+        for name, series in new.items():
+            self._add(name, series, itertools.repeat(time.time()))
         self._writer.flush()
+
+    def _add(self, name: str, series: Series, times: Iterable[float]) -> None:
+        assert self._writer is not None
+        shown = events.apart(series.steps, self._shown.get(name, -1)).tolist()
+        for at, *point in zip(shown, series.steps.tolist(), series.values.tolist(), times, strict=False):
+            self._writer.add((name, *point), at)  # type: ignore[arg-type]
+            self._shown[name] = at
 
     def finish(self, agent: Agent) -> None:
         super().finish(agent)
@@ -161,8 +195,11 @@ class TensorBoard(Log):
         self._writer = self.history = None
 
 
-def _holds(series: Any, index: int, step: int, value: float) -> bool:
-    return index < len(series) and series.steps[index] == step and repr(float(series.values[index])) == repr(value)
+def _holds(series: Any, index: int, step: int, value: float, precision: Any = np.float64) -> bool:
+    """Whether this is the series' point `index`. As text, NaN equals NaN."""
+    if index >= len(series) or series.steps[index] != step:
+        return False
+    return repr(float(precision(series.values[index]))) == repr(value)
 
 
 def _points(new: dict[str, Series]) -> Iterable[tuple[int, str, float]]:

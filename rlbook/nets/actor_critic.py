@@ -69,15 +69,13 @@ class ActorCritic(nn.Module):
         self.critic = dense(*sizes, values)
         log_std = torch.full((sum(self.amounts.values()),), float(initial_log_std))
         self.log_std = nn.Parameter(log_std) if self.amounts else None
-        # Plain flags, since looking up a submodule costs as much as a small layer does.
-        self._bare = self.torso is None and self.memory is None and self.dense is None
         self._simple = (spaces.discrete or () in self.amounts) and not (spaces.masks or self.cells)
 
     def forward(
         self, features: Tensor, memory: Tensor | None = None, first: Tensor | None = None
     ) -> tuple[Any, Tensor]:
         vector, grid, _ = self.embed(features, memory, first)
-        return self.distribution(features, vector, grid), self.critic.forward(vector).squeeze(-1)
+        return self.distribution(features, vector, grid), self.critic(vector).squeeze(-1)
 
     def policy(self, features: Tensor, memory: Tensor | None = None, first: Tensor | None = None) -> Any:
         """The distribution over actions alone."""
@@ -106,8 +104,6 @@ class ActorCritic(nn.Module):
 
     def embed(self, x: Tensor, memory: Tensor | None = None, first: Tensor | None = None) -> tuple[Tensor, Any, Any]:
         """What actor and critic read: a vector, and the map [..., C, H, W] if there is one. Then the new memory."""
-        if self._bare:
-            return x, None, None
         if self.torso is not None:
             output = self.torso(x.reshape(-1, x.shape[-1]))
             x = output.reshape(*x.shape[:-1], *output.shape[1:])
@@ -121,7 +117,7 @@ class ActorCritic(nn.Module):
         """The policy, from what `embed` gave. The masks are read from `features`."""
         actor, spaces = self.actor, self.spaces
         if self._simple and actor is not None:
-            output, log_std = actor.forward(vector), None if spaces.discrete else self.log_std
+            output, log_std = actor(vector), None if spaces.discrete else self.log_std
             return Categorical(output) if log_std is None else Gaussian(output, log_std)
         outputs = {} if actor is None else _split(actor(vector), self.sizes)
         if self.cell_actor is not None:  # one small layer, the same in every cell

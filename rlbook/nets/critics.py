@@ -53,8 +53,9 @@ class Critics(nn.Module):
         self.weights, self.biases = map(nn.ParameterList, zip(*layers, strict=True))
 
     def _layers(self) -> Iterator[tuple[Any, Any]]:
-        # Iterating over a ParameterList would cost as much as a small layer does.
-        return zip(self.weights._parameters.values(), self.biases._parameters.values(), strict=True)
+        # By name, since indexing a ParameterList would cost as much as a small layer does.
+        weights, biases = self.weights, self.biases
+        return ((getattr(weights, name), getattr(biases, name)) for name in map(str, range(len(weights))))
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
         x = features if action is None else torch.cat([features, action], -1)

@@ -30,7 +30,8 @@ class Dynamics(nn.Module):
                 "Wrap the env in gymnasium.wrappers.FlattenObservation."
             )
         self.spaces, size = spaces, spaces.n_features
-        self.inputs, self.targets = RunningMoments(size), RunningMoments(size + 1)
+        self.inputs = RunningMoments(size, unit=spaces.units())
+        self.targets = RunningMoments(size + 1)
         self.net = MLP(size + spaces.n_actions, *hidden, size + 2, gain=0.1, activation="silu")
 
     def prepare(self, data: Batch) -> None:
@@ -53,7 +54,7 @@ class Dynamics(nn.Module):
         return {"state_loss": error[..., :-1].mean(-1), "reward_loss": error[..., -1], "termination_loss": ending}
 
     def _output(self, obs: Tensor, action: Any) -> Tensor:
-        return self.net(torch.cat([self.inputs(obs), self.spaces.action_features(action)], -1))
+        return self.net(torch.cat([self.inputs(self.spaces.features(obs)), self.spaces.action_features(action)], -1))
 
 
 def _targets(batch: Batch) -> Tensor:

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
-ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh_, "relu": torch.relu_, "silu": silu}
+# None works in place, which would alter the output that a layer's forward hook has been shown.
+ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "silu": silu}
 
 
 class MLP(nn.Module):
@@ -37,11 +38,8 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         activate = ACTIVATIONS[self.activation]
-        layers: Any = self._modules["layers"]
-        # Calling a module and looking up its attributes would cost as much as a small layer does.
-        for index, layer in enumerate(layers._modules.values()):
-            x, weights = activate(x) if index else x, layer._parameters
-            x = linear(x, weights["weight"], weights["bias"]) if type(layer) is nn.Linear else layer(x)
+        for index, layer in enumerate(self.layers):
+            x = layer(activate(x) if index else x)
         return x
 
     def hidden(self, x: Tensor) -> Tensor:

@@ -17,17 +17,38 @@ class Adam:
     It calls the kernel directly. `torch.optim.Adam` imports torch's compiler, which takes a second, and its
     bookkeeping costs more than the step of a small network does. `weight_decay` times each weight joins its
     gradient, after the clipping.
+
+    `lr` is the rate of the steps that are given none. If you set it, a next step with another rate is refused.
     """
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 3e-4, max_grad_norm: float = math.inf, weight_decay: float = 0.0
     ) -> None:
-        self.parameters, self.lr, self.max_grad_norm = list(parameters), lr, max_grad_norm
+        self.parameters = list(parameters)
+        self.max_grad_norm = max_grad_norm
         self.weight_decay = weight_decay
+        self._lr = lr
+        self._lr_was_set = False
         self.mean = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.square = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.count = torch.zeros((), device=self.parameters[0].device)
+        # Each parameter corrects its moments' bias by its own steps, since it may get its first gradient late.
+        self.counts = torch.zeros(len(self.parameters), device=self.parameters[0].device)
         self._one = torch.ones(())  # a Python number would be converted at each step
+
+    @property
+    def count(self) -> int:
+        """The number of steps taken, by the parameter that has taken most."""
+        return int(max(self.counts.tolist()))
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, unless a step is given its own."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._lr = lr
+        self._lr_was_set = True
 
     def minimize(self, loss: Tensor, lr: float | None = None) -> float:
         """Step down the gradient of `loss`, and return that gradient's norm before clipping."""
@@ -54,25 +75,38 @@ class Adam:
         if ranks.sharing():
             given = ranks.mean_gradients(self.parameters, given)
         with torch.no_grad():
-            return self._descend(given, self.lr if lr is None else lr)
+            return self._descend(given, self._rate(lr))
+
+    def _rate(self, given: float | None) -> float:
+        was_set, self._lr_was_set = self._lr_was_set, False
+        if given is None:
+            return self._lr
+        if was_set and given != self._lr:
+            raise ValueError(
+                f"This optimiser's lr was set to {self._lr:g}, but its owner gives each step a rate, now {given:g}. "
+                f"To change an agent's rate, call agent.set_options(lr={self._lr:g})."
+            )
+        return given
 
     def _descend(self, given: list[Tensor | None], lr: float) -> float:
-        rows = zip(self.parameters, given, self.mean, self.square, strict=True)
-        used = [(p, _laid_out_like(p, g), m, s) for p, g, m, s in rows if g is not None]
+        rows = zip(self.parameters, given, self.mean, self.square, self.counts.unbind(), strict=True)
+        used = [(p, _laid_out_like(p, g), m, s, n) for p, g, m, s, n in rows if g is not None]
         if not used:
             raise ValueError(
                 "The loss depends on none of this optimiser's parameters. Build it from those that you use."
             )
-        parameters, slopes, mean, square = map(list, zip(*used, strict=True))
+        parameters, slopes, mean, square, counts = map(list, zip(*used, strict=True))
         if not math.isfinite(size := joint_norm(slopes)):
             raise FloatingPointError(f"The gradient's norm is {size}.")
         if size > self.max_grad_norm:
             slopes = list(torch._foreach_mul(slopes, torch.tensor(self.max_grad_norm / size)))
+        everyone = len(used) == len(given)
+        self.counts.add_(self._one if everyone else self.counts.new_tensor([g is not None for g in given]))
         torch._fused_adam_(
-            parameters, slopes, mean, square, [], [self.count.add_(self._one)] * len(used),
+            parameters, slopes, mean, square, [], counts,
             lr=lr, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=self.weight_decay, amsgrad=False, maximize=False,
         )  # fmt: skip
-        if self.count.item() % SWEEP == 0:
+        if self.count % SWEEP == 0:
             # A dead ReLU's moments decay into subnormal numbers and stay there, on which a CPU is many times slower.
             for moment in (*mean, *square):
                 moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
@@ -82,11 +116,11 @@ class Adam:
         """Its state, by name. These are the live tensors, not copies."""
         groups = {"mean": self.mean, "square": self.square}
         moments = {f"{name}.{index}": tensor for name, group in groups.items() for index, tensor in enumerate(group)}
-        return moments | {"count": self.count}
+        return moments | {"counts": self.counts}
 
     def _move(self, device: torch.device) -> None:
         self.mean, self.square = [x.to(device) for x in self.mean], [x.to(device) for x in self.square]
-        self.count = self.count.to(device)
+        self.counts = self.counts.to(device)
 
 
 def joint_norm(tensors: list[Tensor]) -> float:

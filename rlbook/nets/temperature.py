@@ -22,5 +22,11 @@ class Temperature(nn.Module):
 
     def loss(self, entropy: Tensor) -> Tensor:
         """ln α (H − H_target): descending it lowers α while the mean entropy H is above its target."""
+        return self.log_alpha * self.gradient(entropy)
+
+    def gradient(self, entropy: Tensor) -> Tensor:
+        """H − H_target: the gradient of `loss` with respect to ln α. It pushes α no lower than its floor."""
         excess = entropy.item() - self.target_entropy
-        return self.log_alpha * (min(excess, 0.0) if self.log_alpha.item() < math.log(LEAST) else excess)
+        if self.log_alpha.item() < math.log(LEAST):
+            excess = min(excess, 0.0)
+        return self.log_alpha.new_tensor(excess)

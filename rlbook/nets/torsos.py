@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from rlbook import seeding
 from rlbook.envs import Spaces
 from rlbook.validation import name_of, suggest, whole_number
 
@@ -178,8 +179,10 @@ def build_torso(choice: TorsoChoice, spaces: Spaces) -> tuple[nn.Module | None, 
             "To load an agent with a torso of your own, pass it again: rl.load(path, torso=MyTorso)."
         )
     torso = choice(spaces)
-    with torch.no_grad():
-        output = torso(torch.zeros(2, spaces.n_features)) if isinstance(torso, nn.Module) else None
+    output = None
+    if isinstance(torso, nn.Module):
+        with torch.no_grad(), seeding.evaluating(torso):  # or a batch norm would take these zeros for data
+            output = torso(torch.zeros(2, spaces.n_features))
     if not isinstance(output, Tensor) or output.ndim not in (2, 4) or len(output) != 2:
         raise ValueError(f"{name_of(choice)} must build a module from features [N, F] to [N, E] or [N, C, H, W].")
     return torso, tuple(output.shape[1:])

@@ -132,7 +132,7 @@ class TurnActorCritic(nn.Module):
 
     def value(self, features: Tensor, memory: None = None) -> Tensor:
         """The values, from the acting sub-step's critic."""
-        return self._of_critics(features, MLP.forward).squeeze(-1)
+        return self._of_critics(features, MLP.__call__).squeeze(-1)
 
     def next_value(self, next_features: Tensor, features: Tensor) -> Tensor:
         """V(s')."""

@@ -21,8 +21,6 @@ class Live:
     the result in `figure`.
     """
 
-    uses_env = False  # so `rl.train` need not look for signs of that after each update
-
     def __init__(self, *metrics: str, study: Study | None = None, arms: Sequence[str] | None = None) -> None:
         self.metrics = metrics or ("episode_return",)
         self.axes = panels(*[("", "")] * len(self.metrics))

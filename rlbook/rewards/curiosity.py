@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rlbook import seeding
 from rlbook.agent import Metrics
 from rlbook.batch import Batch, minibatches
 from rlbook.envs import Spaces
@@ -13,6 +14,7 @@ from rlbook.nets import MLP, Adam, build_torso
 from rlbook.nets.torsos import TorsoChoice
 from rlbook.normalizers import RunningMoments
 from rlbook.rewards.stream import Stream
+from rlbook.schedules import Linear
 
 LIMIT = 5.0  # whitened inputs are clipped here
 
@@ -35,7 +37,9 @@ class Surprise(Stream):
     hidden: tuple[int, ...] = (64, 64)
 
     def build(self, spaces: Spaces) -> None:
-        self.spaces, self.moments = spaces, RunningMoments(spaces.n_features)
+        if isinstance(self.lr, Linear):
+            raise ValueError(f"The lr of {type(self).__name__} cannot follow a schedule. Give it a number.")
+        self.spaces, self.moments = spaces, RunningMoments(spaces.n_features, unit=spaces.units())
         self.make_networks()
         self.optimizer = Adam((weight for weight in self.parameters() if weight.requires_grad), self.lr)
 
@@ -62,18 +66,19 @@ class Surprise(Stream):
     def reward(self, batch: Batch) -> Tensor:
         if self.warming_up:
             return torch.zeros_like(batch.reward)
-        return self.error(*(x.flatten(0, 1) for x in self.example(batch))).view(batch.shape)
+        with seeding.evaluating(self):
+            return self.error(*(x.flatten(0, 1) for x in self.example(batch))).view(batch.shape)
 
     def learn(self, batch: Batch, rng: torch.Generator) -> Metrics:
         metrics: Metrics = {}
         if not self.warming_up:
             count = batch.reward.numel()
             rows = torch.randperm(count, generator=rng)[: math.ceil(self.share * count)]
-            with torch.no_grad():
+            with torch.no_grad(), seeding.evaluating(self):  # with dropout, a fixed network would not be fixed
                 data = [x.flatten(0, 1)[rows].unsqueeze(1) for x in self.example(batch)]
             for _ in range(self.epochs):
                 for x, target in minibatches(data, self.minibatch_size, rng):
-                    self.optimizer.minimize(loss := self.error(x, target).mean())
+                    self.optimizer.minimize(loss := self.error(x, target).mean(), self.lr)
             metrics = {"loss": loss.detach()}
         self.moments.update(self.spaces.features(batch.next_obs))
         return metrics

@@ -57,7 +57,8 @@ class Discriminator(Stream):
         else:
             raise ValueError(f"Discriminator takes Episodes, not {given!r}. Read them with rl.read_episodes(path).")
         self.register_buffer("shown", shown)
-        self.moments, self.net = RunningMoments(size), MLP(size, *self.hidden, 1, gain=0.1)
+        self.moments = RunningMoments(size, unit=torch.cat([spaces.units(), torch.ones(spaces.n_actions)]))
+        self.net = MLP(size, *self.hidden, 1, gain=0.1)
         self.moments.update(shown)
         self.optimizer = Adam(self.net.parameters(), self.lr)
 
@@ -86,7 +87,8 @@ class Discriminator(Stream):
                 shown = self.moments(demonstrations[torch.randint(len(demonstrations), (len(own),), generator=rng)])
                 logits = self.net(torch.stack([shown, own])).squeeze(-1)
                 loss = self.error(*logits).mean()
-                self.optimizer.minimize(loss + self._penalty(shown, own, rng) if self.gradient_penalty else loss)
+                penalized = loss + self._penalty(shown, own, rng) if self.gradient_penalty else loss
+                self.optimizer.minimize(penalized, self.lr)
         return {"loss": loss.detach(), "accuracy": torch.stack([logits[0] > 0, logits[1] < 0]).float().mean()}
 
     def _penalty(self, shown: Tensor, own: Tensor, rng: torch.Generator) -> Tensor:

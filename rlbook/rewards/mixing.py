@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -136,19 +135,9 @@ def built(given: Mapping[str, Any] | None, spaces: Spaces) -> dict[str, Stream]:
     named = {name: _fresh(name, stream) for name, stream in chosen.items() if stream is not None}
     if not named:
         raise ValueError("With rewards={'env': None} there is nothing to learn from. Add a stream.")
-    for name, stream in named.items():
-        _build(name, stream, spaces)
+    for stream in named.values():
+        stream.build(spaces)
     return named
-
-
-def _build(name: str, stream: Stream, spaces: Spaces) -> None:
-    stream.build(spaces)
-    for attribute, value in vars(stream).items():
-        if isinstance(value, Tensor | np.ndarray | torch.optim.Optimizer) and not attribute.startswith("_"):
-            raise ValueError(
-                f"The stream {name!r} keeps {attribute} where a checkpoint would lose it. Store tensors with "
-                "self.register_buffer(name, tensor), and step networks with rl.nets.Adam."
-            )
 
 
 def _fresh(name: str, stream: Any) -> Stream:

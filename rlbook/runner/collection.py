@@ -1,7 +1,5 @@
 """The interaction loop."""
 
-import uuid
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,13 +13,14 @@ from rlbook.batch import Batch, as_array
 from rlbook.envs import Env, Spaces
 from rlbook.envs.structured import ABSORBING_KEY, COMPONENTS_KEY
 from rlbook.runner.backlog import Backlog
+from rlbook.runner.calls import Calls
+from rlbook.runner.cap import Cap, declares_time_limit
 from rlbook.runner.infos import components, elapsed
 from rlbook.runner.packing import Packing
 from rlbook.runner.vectors import copies_of
 from rlbook.trees import flatten, tree_map
 from rlbook.validation import name_of, whole_number
 
-EPISODE_CAP = 10_000  # where whole episodes are needed, one with no time limit is cut off here
 LARGEST_REWARD = float(np.finfo(np.float32).max)  # a Batch would hold a larger one as infinity
 
 Act = Callable[..., tuple]
@@ -45,7 +44,8 @@ class Runner:
     [B, ...], a copy's row is zeroed when its episode ends.
 
     `steps` counts the transitions taken, and `episodes` lists those that ended during the latest call.
-    If anyone else has used the env between two calls, the runner starts new episodes, and counts one of `intrusions`.
+    If anyone else has stepped or reset the env between two calls, the runner starts new episodes, and counts one of
+    `intrusions`.
     """
 
     def __init__(self, env: Env, *, seed: int | None = None) -> None:
@@ -55,8 +55,9 @@ class Runner:
         self.n, self.steps, self._starts = self._copies.n, 0, 0
         self.episodes: list[EpisodeEnd] = []
         self.intrusions, self._in_parts, self._timed = 0, False, False
-        self._token, self._placed, self._trusting = uuid.uuid4().hex, False, False
-        self._left_as: Any = None
+        self._calls, self._placed = Calls(env), False
+        self._left_at: list[int | None] = []  # the counts of calls, as the runner left them
+        self._cap: Cap | None = None  # kept from call to call, so that an env proves endless only once
 
     def collect(self, act: Act, horizon: int, *, explore: bool = True, off_policy: bool = False) -> Batch:
         """The next `horizon` steps of every copy, as a Batch [horizon, n].
@@ -84,9 +85,10 @@ class Runner:
         lengths = np.zeros(self.n, int)
         self.restart()
         with self._driving(), torch.no_grad():
+            self._cap = self._cap or self._cap_for(None)
             while not lengths.all():
                 known = len(self.episodes)
-                rows.append(self._step(act, explore, EPISODE_CAP))
+                rows.append(self._step(act, explore, self._cap))
                 self.episodes[known:] = [episode for episode in self.episodes[known:] if not lengths[episode.copy]]
                 if len(rows) >= horizon:
                     lengths[[episode.copy for episode in self.episodes[known:]]] = len(rows)
@@ -97,19 +99,21 @@ class Runner:
             keep &= ~torch.from_numpy(np.array([row["idle"] for row in rows])).T
         return self._stack(rows).map(lambda x: x.transpose(0, 1)[keep].unsqueeze(1))
 
-    def play(self, act: Act, episodes: int, *, explore: bool, max_steps: int = EPISODE_CAP) -> Iterator[Row]:
+    def play(self, act: Act, episodes: int, *, explore: bool, max_steps: int | None = None) -> Iterator[Row]:
         """Start afresh and yield a row per step, storing none, until `self.episodes` holds `episodes` episodes.
 
         Each copy has a fixed share of them: taking the first to finish would favour short ones.
         Where a row has "idle", that marks the copies for which it is no transition.
         """
+        max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
         wanted = [len(range(copy, episodes, self.n)) for copy in range(self.n)]
         kept: list[EpisodeEnd] = []
         self.restart()
         with self._driving():
+            cap = self._cap_for(max_steps)
             while any(wanted):
                 with torch.no_grad():
-                    row = self._step(act, explore, max_steps)
+                    row = self._step(act, explore, cap)
                 yield row
                 for episode in self.episodes:
                     if wanted[episode.copy]:
@@ -122,36 +126,24 @@ class Runner:
         """Abandon the open episodes: the next step starts new ones."""
         self._placed = False
 
-    @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """Promise that nothing else uses the env in this block, which saves looking for signs of it at each call."""
-        self._check_place()
-        self._trusting = True
-        try:
-            yield
-        finally:
-            self._trusting, self._left_as = False, self._marks()
-
-    def _check_place(self) -> None:
-        if self._placed and not self._trusting and self._marks() != self._left_as:
-            self._placed, self.intrusions = False, self.intrusions + 1
+    def _cap_for(self, max_steps: int | None) -> Cap | None:
+        if max_steps is None and declares_time_limit(self.env):
+            return None
+        return Cap(max_steps, self.n, self._copies.name)
 
     @contextmanager
     def _driving(self) -> Iterator[None]:
         # The observations held here are stale if anyone else has used the env, or if a call was cut short.
-        self._check_place()
-        placed, self._placed, self.episodes = self._placed, False, []
-        if not placed:
+        used = self._placed and self._calls.counts() != self._left_at
+        stale = used or not self._placed or self._copies.interrupted()
+        self.intrusions += used
+        self._placed, self.episodes = False, []
+        if stale:
             self._start()
         yield
-        self._placed, self._left_as = True, None if self._trusting else self._marks()
-
-    def _marks(self) -> Any:
-        return [getattr(core, "_rlbook_runner", None) for core in self._copies.cores], self._copies.fingerprint()
+        self._placed, self._left_at = True, self._calls.counts()
 
     def _start(self) -> None:
-        for core in self._copies.cores:
-            core._rlbook_runner = self._token
         self._obs = self._copies.start([seeding.derive(self.seed, "env", self._starts, i) for i in range(self.n)])
         self._starts += 1
         self._memory: Tensor | None = None
@@ -159,7 +151,7 @@ class Runner:
         self._first, self._total, self._length = np.ones(self.n, bool), np.zeros(self.n), np.zeros(self.n, int)
         self._require_finite("observation", self._obs)
 
-    def _step(self, act: Act, explore: bool, cap: int | None = None) -> Row:
+    def _step(self, act: Act, explore: bool, cap: Cap | None = None) -> Row:
         row: Row = {"obs": self._obs, "first": self._first, "memory": self._memory}
         row["action"], self._memory, row["extras"] = self._ask(act, explore)
         idle = self._copies.idle
@@ -183,10 +175,9 @@ class Runner:
                 self.steps, self._length = self.steps - sum(looped), self._length - looped
         if self._in_parts:  # once an env has reported components, every reward must be accounted for
             row["extras"] |= components(infos or [{}] * self.n, reward, self._copies.name)
-        if cap is not None and (cut := (self._length >= cap) & ~terminated & ~truncated).any():
-            truncated |= cut
-            message = f"An episode of {self._copies.name} was cut off at the cap of {cap:,} steps."
-            warnings.warn(f"{message} Give the env a time limit with max_episode_steps.", stacklevel=4)
+        if cap is not None:
+            row["cut"] = cap.cut(self._length, self._total, terminated | truncated).nonzero()[0]
+            truncated[row["cut"]] = True
         self._obs, self._first = next_obs, terminated | truncated
         if np.count_nonzero(self._first):
             self._finish(self._first)

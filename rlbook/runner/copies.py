@@ -1,14 +1,11 @@
 """What the runner needs of an env's copies, and how it gets that from envs in this process."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
-from torch import Tensor
 
 from rlbook.envs.checked import Checked
 from rlbook.envs.structured import leaves_of
@@ -25,7 +22,6 @@ class Copies(Protocol):
 
     n: int
     name: str
-    cores: Sequence[Any]  # the envs under all wrappers
     drifts: bool  # whether a copy can ever be idle
     idle: np.ndarray | None  # the copies whose next step is no transition, and only shows what to act on next
 
@@ -38,8 +34,8 @@ class Copies(Protocol):
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         """Reset the copies in `mask`, and write their first observations into `obs`."""
 
-    def fingerprint(self) -> Any:
-        """Something that changes when anyone steps or resets the env, as far as can be seen from this process."""
+    def interrupted(self) -> bool:
+        """Whether its worker processes have been stopped, and the episodes with them."""
 
 
 class LocalCopies:
@@ -53,8 +49,7 @@ class LocalCopies:
         self.n, self.name, self.packing = len(envs), self.envs[0].name, packing
         # Even a scalar Box holds arrays.
         self.arrays = {path: isinstance(space, Box) for path, space in leaves_of(envs[0].action_space).items()}
-        self.cores: Sequence[Any] = [env.unwrapped for env in envs]
-        if len({id(core) for core in self.cores}) < self.n:
+        if len({id(env.unwrapped) for env in envs}) < self.n:
             raise ValueError(f"The copies of {self.name} are one and the same object. Build a new env for each copy.")
 
     def start(self, seeds: list[int]) -> np.ndarray:
@@ -92,23 +87,5 @@ class LocalCopies:
         for index in mask.nonzero()[0].tolist():
             obs[index] = self.packing.row(self.envs[index].reset()[0])
 
-    def fingerprint(self) -> Any:
-        return summary(self.envs[0].env)  # a vector env's step and reset reach every copy, so one will do
-
-
-def summary(value: Any, depth: int = 3) -> Any:
-    """A sample of the numbers in an object, and in the objects that it holds."""
-    if isinstance(value, int | float | str | np.generic | None):
-        return repr(value)
-    if isinstance(value, np.random.Generator):
-        return repr(value.bit_generator.state)
-    if isinstance(value, np.ndarray | Tensor):
-        flat = value.reshape(-1)
-        return repr(flat[:: len(flat) // 256 + 1].tolist())
-    if not depth or isinstance(value, gym.Space | EnvSpec):  # sampling from a space does not move the env
-        return None
-    if isinstance(value, tuple | list | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return len(value), [summary(item, depth - 1) for item in islice(items, 32)]
-    attributes = getattr(value, "__dict__", {}).values()
-    return [summary(item, depth - (item is not getattr(value, "env", None))) for item in attributes]
+    def interrupted(self) -> bool:
+        return False

@@ -1,7 +1,8 @@
 """What the runner reads from a step's info: the parts of its reward, the time that it took, and whether it was real."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -48,15 +49,38 @@ def components(infos: Sequence[Mapping[str, Any]], reward: np.ndarray, env: str)
     return {name: torch.from_numpy(values) for name, values in found.items()}
 
 
-def by_copy(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+@contextmanager
+def unmerged(env: Any) -> Iterator[list[dict[str, Any]]]:
+    """In this block, a Sync or AsyncVectorEnv leaves each copy's info in the list, as the copy gave it.
+
+    Merging would cast each entry to the first copy's type and shape, or fail where it cannot.
+    """
+    infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
+
+    def keep(merged: dict[str, Any], info: dict[str, Any] | None, copy: int) -> dict[str, Any]:
+        infos[copy].update(info or {})
+        return merged
+
+    env._add_info = keep
+    try:
+        yield infos
+    finally:
+        del env._add_info
+
+
+def by_copy(info: Mapping[str, Any], count: int, same_step: bool = False) -> list[dict[str, Any]]:
     """A vector env's info as one for each copy, with nothing but what the runner reads."""
     infos: list[dict[str, Any]] = [{} for _ in range(count)]
-    for source in (info, info.get("final_info", {})):  # in same-step mode, an ending step's own info is the second
-        parts = source.get(KEY, {})
-        for name in (name for name in parts if f"_{name}" in parts):
-            for copy in np.flatnonzero(parts[f"_{name}"]):
-                infos[copy].setdefault(KEY, {})[name] = parts[name][copy]
-        for key in (ELAPSED_KEY, ABSORBING_KEY):
-            for copy in np.flatnonzero(source.get(f"_{key}", ())):
-                infos[copy][key] = source[key][copy]
+    parts = info.get(KEY, {})
+    for name in (name for name in parts if f"_{name}" in parts):
+        for copy in np.flatnonzero(parts[f"_{name}"]):
+            infos[copy].setdefault(KEY, {})[name] = parts[name][copy]
+    for key in (ELAPSED_KEY, ABSORBING_KEY):
+        for copy in np.flatnonzero(info.get(f"_{key}", ())):
+            infos[copy][key] = info[key][copy]
+    if same_step and "final_obs" in info:  # with the ending step's own info beside it
+        final = info.get("final_info")
+        finals = by_copy(final if isinstance(final, Mapping) else {}, count)
+        for own, final_obs, final_info in zip(infos, info["final_obs"], finals, strict=True):
+            own |= {"final_obs": final_obs, "final_info": own | final_info}
     return infos

@@ -1,7 +1,7 @@
 """True transitions from a gymnasium vector env, however it resets."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -9,16 +9,18 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlbook.envs import Env
+from rlbook.envs.vectors import InProcess
 from rlbook.runner import workers
-from rlbook.runner.copies import Copies, LocalCopies, Outcome, summary
-from rlbook.runner.infos import by_copy, reports
+from rlbook.runner.calls import COUNT
+from rlbook.runner.copies import Copies, LocalCopies, Outcome
+from rlbook.runner.infos import by_copy, reports, unmerged
 from rlbook.runner.packing import Packing
 
 
 def copies_of(env: Env, packing: Packing) -> Copies:
     if isinstance(env, gym.Env):
         return LocalCopies([env], packing)
-    if type(env) is SyncVectorEnv:
+    if isinstance(env, SyncVectorEnv) and type(env) in (SyncVectorEnv, InProcess):
         return LocalCopies(env.envs, packing)
     mode, bare = _mode(env), env is env.unwrapped and isinstance(env, SyncVectorEnv | AsyncVectorEnv)
     if bare and mode == AutoresetMode.NEXT_STEP and not getattr(env, "shared_memory", True):
@@ -41,17 +43,18 @@ class VectorCopies:
     def __init__(self, env: VectorEnv, packing: Packing) -> None:
         self.env, self.n, self.packing = env, env.num_envs, packing
         self.core: Any = env.unwrapped
-        self.cores: Sequence[Any] = [self.core]
         self.name = env.spec.id if env.spec else type(self.core).__name__
         self.same_step, self.remote = _mode(env) == AutoresetMode.SAME_STEP, isinstance(self.core, AsyncVectorEnv)
         self.of_envs = self.remote or isinstance(self.core, SyncVectorEnv)
+        self._infos: list[dict[str, Any]] | None = None  # each copy's own from the latest call, where they can be had
         self._fresh: dict[int, np.ndarray] = {}
         self._ended = np.zeros(self.n, bool)
 
     def start(self, seeds: list[int]) -> np.ndarray:
         if self.remote:
             workers.prepare(self.core)
-        return self._reset(seed=seeds if self.of_envs else seeds[0])
+        # Given one seed, a vector env counts up from it for its copies, and some take none beyond 2³¹.
+        return self._reset(seed=seeds if self.of_envs else seeds[0] % 2**30)
 
     def step(self, actions: Any) -> Outcome:
         with self._supervised():
@@ -63,14 +66,17 @@ class VectorCopies:
         if not reward.shape == terminated.shape == truncated.shape == (self.n,):
             raise ValueError(f"{self.name}.step must return reward, terminated and truncated with shape ({self.n},).")
         self._ended = terminated | truncated
+        infos = by_copy(info, self.n, self.same_step) if self._infos is None else self._infos
         if self.same_step:
             self._fresh = {index: obs[index].copy() for index in np.flatnonzero(self._ended).tolist()}
-            if self._fresh and "final_obs" not in info:
-                raise ValueError(f"{self.name} resets in the same step, so it must give info['final_obs'] at an end.")
             for index in self._fresh:
-                obs[index] = self.packing.row(info["final_obs"][index])
-        reported = reports(info) or reports(info.get("final_info", ()))
-        return obs, reward, terminated, truncated, by_copy(info, self.n) if reported else []
+                if "final_obs" not in infos[index]:
+                    raise ValueError(
+                        f"{self.name} resets in the same step, so it must give info['final_obs'] at an end."
+                    )
+                obs[index] = self.packing.row(infos[index]["final_obs"])
+                infos[index] = infos[index].get("final_info") or {}  # the rest is the new episode's
+        return obs, reward, terminated, truncated, infos if any(map(reports, infos)) else []
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         mask = mask.copy()
@@ -79,14 +85,17 @@ class VectorCopies:
         if mask.any():
             obs[mask] = self._reset(options={"reset_mask": mask})[mask]
 
-    def fingerprint(self) -> Any:
-        if not self.of_envs:
-            return summary(self.core)
-        shown = [summary(getattr(self.core, name, None)) for name in ("observations", "_observations")]
-        return shown, self.remote and workers.interrupted(self.core)
+    def interrupted(self) -> bool:
+        return self.remote and workers.interrupted(self.core)
 
-    def _supervised(self) -> Any:
-        return workers.supervised(self.core, self.name) if self.remote else nullcontext()
+    @contextmanager
+    def _supervised(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.of_envs and self.env is self.core:  # a wrapper may need the merged infos
+                self._infos = stack.enter_context(unmerged(self.core))
+            if self.remote:
+                stack.enter_context(workers.supervised(self.core, self.name))
+            yield
 
     def _reset(self, **arguments: Any) -> np.ndarray:
         with self._supervised():
@@ -113,8 +122,7 @@ class PipedCopies(VectorCopies):
 
     def start(self, seeds: list[int]) -> np.ndarray:
         workers.prepare(self.core)
-        left = vars(self.core).get("_rlbook_left")
-        if any(shown := self._shown()) and shown != left:  # someone else's last step may have ended an episode
+        if self._may_have_ended():
             self._reset()
             self.step(self.env.action_space.sample())
             self.reset(self._ended, self.packing.empty(self.n))
@@ -134,11 +142,14 @@ class PipedCopies(VectorCopies):
                 obs[index] = self.packing.row(result[0])
         self._noted(super().reset(mask & ~self._ended, obs))
 
-    def _shown(self) -> bytes:
-        return self.packing.pack(self.core.observations).tobytes()
+    def _may_have_ended(self) -> bool:
+        """Whether someone else has used the env, whose last step may have ended an episode."""
+        if "_rlbook_left" in vars(self.core):
+            return bool(self.core._rlbook_left != vars(self.core)[COUNT])
+        return any(self.packing.pack(self.core.observations).tobytes())  # all 0 until the first reset
 
     def _noted(self, result: Any) -> Any:
-        self.core._rlbook_left = self._shown()
+        self.core._rlbook_left = vars(self.core)[COUNT]
         return result
 
 

@@ -2,13 +2,18 @@
 
 import inspect
 import queue
+import signal
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.queues import Queue
-from typing import cast
+from typing import Any, cast
 
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
+
+from rlbook.envs.vectors import Workers
 
 PATIENCE = 5.0  # seconds
 
@@ -16,6 +21,34 @@ PATIENCE = 5.0  # seconds
 @contextmanager
 def supervised(env: AsyncVectorEnv, name: str) -> Iterator[None]:
     """Around a call to the workers. One that is cut short leaves their pipes out of step, so all are then stopped."""
+    with _interrupt_held_back(), _stopping_on_failure(env, name):
+        yield
+
+
+@contextmanager
+def _interrupt_held_back() -> Iterator[None]:
+    """A first Ctrl-C waits for the workers' answer, so that they live on with all they hold. A second does not."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[Any] = []
+
+    def hold(*arguments: Any) -> None:
+        held.extend(arguments)
+        signal.signal(signal.SIGINT, handler)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held)
+
+
+@contextmanager
+def _stopping_on_failure(env: AsyncVectorEnv, name: str) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -26,7 +59,7 @@ def supervised(env: AsyncVectorEnv, name: str) -> Iterator[None]:
         dead = _dead(env) if silent else ""
         stop(env)
         if isinstance(error, KeyboardInterrupt):
-            prepare(env)
+            _renew(env)
         if not silent:
             raise
         raise RuntimeError(
@@ -79,9 +112,22 @@ def interrupted(env: AsyncVectorEnv) -> bool:
 def prepare(env: AsyncVectorEnv) -> None:
     """Start new workers if the old ones were interrupted or stopped."""
     if interrupted(env):
-        stop(env)
-        arguments = {name: getattr(env, name) for name in inspect.signature(AsyncVectorEnv).parameters}
-        env.closed = vars(env)["_rlbook_stopped"] = False
-        AsyncVectorEnv.__init__(env, **arguments)
+        _renew(env)
+    if vars(env).pop("_rlbook_renewed", False):
+        given = "They have what set_attr gave, but" if isinstance(env, Workers) else "They"
+        warnings.warn(
+            f"This env's workers were stopped, and it has new ones. {given} lack any other change to the old copies.",
+            stacklevel=2,
+        )
     # An error that cannot be pickled never arrives, and gymnasium would wait for it for ever.
     vars(env.error_queue)["get"] = partial(Queue.get, env.error_queue, timeout=PATIENCE)
+
+
+def _renew(env: AsyncVectorEnv) -> None:
+    stop(env)
+    arguments = {name: getattr(env, name) for name in inspect.signature(AsyncVectorEnv).parameters}
+    env.closed = vars(env)["_rlbook_stopped"] = False
+    AsyncVectorEnv.__init__(env, **arguments)
+    vars(env)["_rlbook_renewed"] = True
+    if isinstance(env, Workers):
+        env.set_attrs_again()

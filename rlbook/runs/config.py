@@ -22,7 +22,7 @@ from rlbook.envs import make
 from rlbook.files import check_format
 from rlbook.options import RULES, Rule
 from rlbook.runs import references
-from rlbook.schedules import Linear
+from rlbook.schedules import Linear, arguments_of
 from rlbook.tables import encoding_of
 from rlbook.validation import suggest, whole_number
 
@@ -66,6 +66,7 @@ KEYS: dict[str, tuple[Rule, Any]] = {
     "evaluation.every": (_count, 10_000),
     "evaluation.episodes": (whole_number, 20),
     "evaluation.explore": (_flag, False),
+    "evaluation.max_steps": (whole_number, None),
     "checkpoints.every": (whole_number, 10_000),
     "checkpoints.keep": (_count, 3),
     "checkpoints.replay": (_flag, True),
@@ -275,7 +276,11 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return dict(vars(value)) if isinstance(value, Linear) else value.item() if hasattr(value, "dtype") else value
+    if type(value) is Linear:
+        return arguments_of(value)
+    if isinstance(value, Linear):
+        raise ValueError(f"A config cannot hold the code of {type(value).__name__}. Use Linear itself, or rl.train.")
+    return value.item() if hasattr(value, "dtype") else value
 
 
 def _scheduled(name: str, value: Any) -> Any:
@@ -283,6 +288,8 @@ def _scheduled(name: str, value: Any) -> Any:
         return value
     if not value.keys() & {"start", "end"}:
         return {key: _scheduled(f"{name}.{key}", item) for key, item in value.items()}
-    if value.keys() != {"start", "end", "steps"}:
-        raise ValueError(f"The schedule of {name} needs just start, end and steps, but has {', '.join(value)}.")
+    if value.keys() - {"after"} != {"start", "end", "steps"}:
+        raise ValueError(
+            f"The schedule of {name} needs just start, end and steps, and may have after. It has {', '.join(value)}."
+        )
     return Linear(**value)

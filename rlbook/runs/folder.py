@@ -4,22 +4,21 @@ import json
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rlbook import ranks
 from rlbook.agent import Agent
-from rlbook.files import check_format, write_atomically
+from rlbook.files import check_format, locked, write_atomically
 from rlbook.options import Hook, to_json
 from rlbook.runs.config import Config
 
 VERSION = 1
-FIXED = ("seed", "agent.", "env.id", "env.options.", "env.max_episode_steps")  # what a resumed run must keep, but lr
+FIXED = ("seed", "agent.", "env.id", "env.options.", "env.max_episode_steps")  # what a resumed run must keep
+RATES = ("agent.lr", "agent.max_kl")  # apart from these, whose schedules may have run out
 
 
 class RunFolder:
@@ -32,12 +31,9 @@ class RunFolder:
         """Keep other processes out. The system lets go of the lock when this one dies."""
         if self.path.is_file():
             raise ValueError(f"{self.path} is a file. Give a folder for the run.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=1)
-        except filelock.Timeout:
-            raise ValueError(f"Another process is training in {self.path}. Stop it, or give another folder.") from None
-        with lock:
+        with locked(
+            self.path / ".lock", f"Another process is training in {self.path}. Stop it, or give another folder."
+        ):
             yield
 
     def settled(self, config: Config, resume: bool) -> Config:
@@ -48,18 +44,26 @@ class RunFolder:
                     raise ValueError(f"{self.path} has a {taken[0].name} that is no run's. Give a folder of its own.")
                 return self._kept(config)  # it was killed between its first two files
             return config.seeded(config.get("seed"))
-        if not any(self.checkpoints.glob("[!.]*")):  # it failed early, so its settings may need mending
+        starts, saved = self._starts(), self._has_checkpoints()
+        if not saved and all(start.get("reached") == 0 for start in starts):  # its settings may be why it failed
             return config.seeded(config.get("seed", Config(self.config)["seed"] if resume else None))
+        if not saved and any(start.get("reached") or start["from_step"] for start in starts):
+            raise ValueError(
+                f"{self.path} holds a run whose checkpoints are gone, so it can neither go on nor be replaced. "
+                "Put them back, or give another folder by --out."
+            )
         if not resume:
             raise ValueError(f"{self.path} holds a run. Go on with it by --resume, or give another folder by --out.")
-        self._starts()
         return self._kept(config)
+
+    def _has_checkpoints(self) -> bool:
+        return any(self.checkpoints.glob("[!.]*.safetensors"))
 
     def _kept(self, config: Config) -> Config:
         before = Config(self.config)
         config = config.seeded(config.get("seed", before["seed"]))
         for key in sorted(before.keys() | config.keys()):
-            if key.startswith(FIXED) and key != "agent.lr" and before.get(key) != config.get(key):
+            if key.startswith(FIXED) and key not in RATES and before.get(key) != config.get(key):
                 raise ValueError(
                     f"The run in {self.path} has {key} = {before.get(key, 'its default')}, and not "
                     f"{config.get(key, 'its default')}. Resume it as it was, or give another folder by --out."
@@ -79,8 +83,22 @@ class RunFolder:
             "platform": platform.platform(),
             "packages": _packages(),
         }
-        record = {"format": "rlbook run", "version": VERSION, "starts": [*self._starts(), start]}
+        starts = [*self._starts(), start]
         write_atomically(self.config, config.toml(self.path).encode())
+        self._write(starts)
+
+    @contextmanager
+    def noting_the_end(self, agent: Agent) -> Iterator[None]:
+        """Record the step that this start has saved, unless it is killed. Only a run that saved none is replaced."""
+        try:
+            yield
+        finally:
+            *earlier, start = self._starts()
+            with suppress(OSError):  # a full disk should not hide the error that ended the run
+                self._write([*earlier, start | {"reached": agent.steps if self._has_checkpoints() else 0}])
+
+    def _write(self, starts: list[dict[str, Any]]) -> None:
+        record = {"format": "rlbook run", "version": VERSION, "starts": starts}
         write_atomically(self.record, json.dumps(record, indent=1).encode())
 
     def _starts(self) -> list[dict[str, Any]]:

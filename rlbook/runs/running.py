@@ -15,9 +15,8 @@ from rlbook.runner.workers import closing
 from rlbook.runs.config import Config
 from rlbook.runs.folder import RunFolder
 from rlbook.runs.watchers import Checkpoints, Evaluator
-from rlbook.schedules import Linear
 from rlbook.team import require_parallel
-from rlbook.training import train
+from rlbook.training import require_learning, resume_on, train
 
 Source = str | os.PathLike | Mapping[str, Any]
 
@@ -32,7 +31,7 @@ def run(
     """What `rlbook train` does: train as a config says, with logs and checkpoints in the folder `out`.
 
     `config` is a TOML file, a dict of the same form, or a run's folder. `out` is by default runs/ and the file's name.
-    With `resume`, a run that is there goes on from its latest checkpoint, until it has taken `steps` in all.
+    With `resume`, a run that is there goes on from its newest sound checkpoint, to `steps` in all.
     """
     settings, folder = _locate(config, overrides, out)
     with ExitStack() as stack:
@@ -47,22 +46,19 @@ def run(
                 stack.enter_context(folder.held())
                 settings = folder.settled(settings, resume)
                 agent = settings.agent(env)
-                if watchers[-1].latest.exists():
-                    load(watchers[-1].latest, into=agent)
-                if agent.steps < settings["steps"]:
+                if newest := watchers[-1].newest():
+                    load(newest, into=agent)
+                if (left := settings["steps"] - agent.steps) > 0:
+                    _require_learning(agent, left)
                     folder.note(settings, agent)
+                    stack.enter_context(folder.noting_the_end(agent))
         except Exception as error:
             ranks.gathered(str(error))
             raise
         if isinstance(done := ranks.gathered(agent.steps)[0], str):
             raise ValueError(done)
         if (left := settings["steps"] - done) > 0:
-            if (
-                isinstance(lr := getattr(agent.options, "lr", 0), Linear)
-                and not lr.end
-                and lr.steps < settings["steps"]
-            ):
-                warnings.warn(f"lr is 0 from step {lr.steps:,}, so learning stops there. Set agent.lr.", stacklevel=2)
+            resume_on(agent, env)
             train(agent, env, left, watch=watchers, progress=False)
         if watchers and isinstance(watchers[0], Evaluator):  # the final weights are always evaluated
             for watcher in watchers:
@@ -72,6 +68,16 @@ def run(
                 watcher(agent)
                 watcher.finish(agent)
     return agent
+
+
+def _require_learning(agent: Agent, steps: int) -> None:
+    """Before the folder takes the new settings, and with the fix in a config's terms."""
+
+    def override(name: str, start: float) -> str:
+        return f'add "agent.{name}={{start={start:g}, end=0, steps={steps}, after={agent.steps}}}"'
+
+    with warnings.catch_warnings(action="ignore"):  # rl.train gives those
+        require_learning(agent, steps, override)
 
 
 def evaluate_run(
@@ -89,12 +95,12 @@ def evaluate_run(
     named = folder.checkpoints / f"{checkpoint}.safetensors"
     path = named if named.exists() or not Path(checkpoint).suffix else Path(checkpoint)
     if not path.exists():
-        names = ", ".join(sorted(x.stem for x in folder.checkpoints.glob("[!.]*"))) or "none"
+        names = ", ".join(sorted(x.stem for x in folder.checkpoints.glob("[!.]*.safetensors"))) or "none"
         raise FileNotFoundError(f"There is no checkpoint at {path.absolute()}. Those of {folder.path}: {names}.")
     with closing(settings.env(evaluation=True)) as env:
         agent = load(path, into=settings.agent(env), replay=False)
         seed = seeding.derive(settings.get("seed", 0), "evaluation")
-        return evaluate(agent, env, settings["evaluation.episodes"], seed=seed, explore=settings["evaluation.explore"])
+        return evaluate(agent, env, seed=seed, **_evaluation(settings))
 
 
 def folder_of(config: Source, out: str | os.PathLike | None) -> Path:
@@ -119,16 +125,20 @@ def _locate(config: Source, overrides: Any, out: str | os.PathLike | None) -> tu
     return Config(config, overrides), folder
 
 
+def _evaluation(config: Config) -> dict[str, Any]:
+    return {name: config.get(f"evaluation.{name}") for name in ("episodes", "explore", "max_steps")}
+
+
 def _watchers(config: Config, folder: RunFolder, trial: Any) -> list[Any]:
     """The logs come before the checkpoints, so that a log never lacks what a checkpoint has."""
-    evaluation = {name: config[f"evaluation.{name}"] for name in ("every", "episodes", "explore")}
+    every = config["evaluation.every"]
     makers = {
         "stdout": lambda: logs.Stdout(every=config["log.every"]),
         "csv": lambda: logs.CSV(folder.path),
         "tensorboard": lambda: logs.TensorBoard(folder.path),
     }
     return [
-        *([Evaluator(trial, **evaluation)] if evaluation["every"] else []),
+        *([Evaluator(trial, every=every, **_evaluation(config))] if every else []),
         *(makers[name]() for name in config["log.to"]),
         Checkpoints(folder.checkpoints, **config.under("checkpoints.")),
     ]

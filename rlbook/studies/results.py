@@ -13,7 +13,7 @@ import numpy as np
 from rlbook.files import check_format, write_atomically
 from rlbook.validation import suggest
 
-VERSION = 1
+VERSION = 2
 FAILURE = ("arm", "seed", "error", "traceback")
 
 
@@ -59,12 +59,14 @@ class Study:
     """Finished runs. `settings` describes each arm. A run has its arm, seed, returns, curves and measures.
 
     `failures` has the arm, seed, error and traceback of each run that did not finish. No score counts those.
+    `versions` has those of the main packages with which a stored study was begun.
     """
 
     settings: dict[str, dict[str, Any]]
     runs: list[dict[str, Any]] = field(default_factory=list)
     floors: dict[str, float] = field(default_factory=dict)
     failures: list[dict[str, Any]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
 
     @property
     def arms(self) -> list[str]:
@@ -134,15 +136,16 @@ class Study:
         """Write JSON, with a line per run."""
         header = {"format": "rlbook study", "version": VERSION, "settings": self.settings, "floors": self.floors}
         header |= {"failures": self.failures} if self.failures else {}
+        header |= {"versions": self.versions} if self.versions else {}
         runs = sorted(self.runs, key=lambda run: (self.arms.index(run["arm"]), run["seed"]))
         lines = ",\n".join(json.dumps(run, allow_nan=False, separators=(",", ":")) for run in runs)
         text = json.dumps(header, indent=1, allow_nan=False).removesuffix("\n}") + f',\n "runs": [\n{lines}\n]}}\n'
-        write_atomically(Path(path), text.encode())
+        write_atomically(Path(path).expanduser(), text.encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Study":
         """Read what `save` or `rl.study(path=...)` wrote."""
-        path = Path(path)
+        path = Path(path).expanduser()
         try:
             data = json.loads(path.read_bytes())
         except (ValueError, IsADirectoryError) as error:
@@ -151,6 +154,7 @@ class Study:
         try:
             loaded = cls(dict(data["settings"]), list(data["runs"]), dict(data["floors"]))
             loaded.failures = [{key: x[key] for key in FAILURE} for x in data.get("failures", ())]
+            loaded.versions = dict(data.get("versions", {}))
             for arm in {run["arm"] for run in loaded.runs}:
                 loaded.scores(arm), "env" in loaded.settings[arm] and loaded.curves(arm)
         except (KeyError, TypeError, ValueError) as error:

@@ -1,22 +1,22 @@
 """Running the seeds and arms of a study."""
 
-import inspect
 import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from rlbook.agent import Agent
-from rlbook.envs.making import Source, make
-from rlbook.options import Hook
-from rlbook.studies.identity import identify
+from rlbook.digests import digests
+from rlbook.envs.making import Source
+from rlbook.files import locked
+from rlbook.studies import resuming
 from rlbook.studies.results import Study
-from rlbook.studies.runs import Measure
+from rlbook.studies.runs import CAP, Measure
+from rlbook.studies.settings import describe
 from rlbook.studies.workers import locally, on_cluster
 from rlbook.validation import name_of, suggest, whole_number
 
@@ -34,9 +34,11 @@ def study(
     grid: Mapping[str, Sequence[Any]] | None = None,
     episodes: int = 100,
     explore: bool = False,
+    max_steps: int | None = None,
     measure: Measure | None = None,
     floors: Mapping[str, float] | None = None,
     path: str | os.PathLike | None = None,
+    trust: Iterable[str] = (),
     jobs: int = -1,
     client: Any = None,
     progress: bool = True,
@@ -47,7 +49,9 @@ def study(
     "agent", "env", "env_options", "n" and "steps". `measure(agent)` gives further numbers by name for each trained
     agent, which `scores` and `compare` take as metrics.
     `floors` records, by arm, a score that a healthy run clears easily.
-    With `path`, each run is stored as it ends, and calling again runs only what is missing.
+    `episodes`, `explore` and `max_steps` are for the evaluation, as in `rl.evaluate`.
+    With `path`, each run is stored as it ends, and calling again runs only what is missing. That is refused if a
+    setting has changed, or any code or value of yours that the runs use, unless `trust` names it.
     Runs take one thread each, in `jobs` processes (-1: one per core), or on the cluster of a Dask `client`.
     A run that fails gives a warning and joins `failures`, and the others go on. If none finishes, the error is raised.
 
@@ -73,8 +77,9 @@ def study(
         "explore": explore,
         "measure": measure,
     }
+    shared |= {} if max_steps is None else {CAP: max_steps}
     if env is None and not any("env" in part for part in [grid or {}, *(arms or {}).values()]):
-        if (steps, n, episodes, explore, measure) != (None, 1, 100, False, None):
+        if (steps, n, episodes, explore, measure, max_steps) != (None, 1, 100, False, None, None):
             raise ValueError("This study has no env. Give one, or pass your function's own arguments as options={...}.")
         shared = {"agent": agent}
     shared |= {"env_options": dict(env_options)} if env_options else {}
@@ -83,18 +88,28 @@ def study(
         if name not in plans:
             raise ValueError(f"floors names {name!r}, which is not an arm. {suggest(name, plans)}")
 
-    described = _describe_training if "env" in shared else _describe_function
-    result = Study({name: described(**plan) for name, plan in plans.items()}, floors=dict(floors or {}))
-    stored = _resume(Path(path), result, plans) if path is not None else result
-    finished = {(run["arm"], run["seed"]) for run in stored.runs}
-    todo = [(name, seed) for seed in seeds for name in plans if (name, seed) not in finished]
-    for plan in plans.values():  # workers do not know the ids registered in this process
-        if isinstance(plan.get("env"), str) and plan["env"] in gym.registry:
-            plan["env"] = _builder(gym.registry[plan["env"]])
-    stored.failures = [line for line in stored.failures if (line["arm"], line["seed"]) not in todo]
+    before = {name: digests(plan) for name, plan in plans.items()}  # first, since describing builds an agent
+    settings = {name: describe(plan) | {"digests": before[name]} for name, plan in plans.items()}
+    stored = result = Study(settings, floors=dict(floors or {}))
     errors = []
-    with closing(locally(todo, plans, jobs) if client is None else on_cluster(todo, plans, client)) as lines:
-        for line in tqdm(lines, total=len(todo), unit="run", leave=False, disable=not progress):
+    with ExitStack() as stack:
+        if path is not None:
+            path = Path(path).expanduser()
+            refusal = f"Another study is running on {path}. Wait for it, or give this one a path of its own."
+            stack.enter_context(locked(path.with_name(f".{path.name}.lock"), refusal))
+            stored = resuming.resume(path, result, plans, [trust] if isinstance(trust, str) else list(trust))
+            stack.callback(stored.save, path)
+        stack.callback(resuming.note_own_changes, result, plans)
+        finished = {(run["arm"], run["seed"]) for run in stored.runs}
+        todo = [(name, seed) for seed in seeds for name in plans if (name, seed) not in finished]
+        if todo and path is not None:
+            resuming.note_versions(stored, path)
+        stored.failures = [line for line in stored.failures if (line["arm"], line["seed"]) not in todo]
+        sent = {name: _portable(plan) for name, plan in plans.items()}
+        lines = locally(todo, sent, jobs) if client is None else on_cluster(todo, sent, client)
+        for line in tqdm(
+            stack.enter_context(closing(lines)), total=len(todo), unit="run", leave=False, disable=not progress
+        ):
             (stored.failures if "error" in line else stored.runs).append(line)
             errors += [line.pop("exception")] if "error" in line else []
             if path is not None:
@@ -106,13 +121,18 @@ def study(
         return [line for line in lines if line["arm"] in plans and line["seed"] in seeds]
 
     result.runs, result.failures = asked(stored.runs), asked(stored.failures)
+    result.versions = stored.versions
     if not result.runs:
         raise errors[0]
     return result
 
 
-def _builder(spec: Any) -> Callable[..., gym.Env]:
-    return lambda **options: gym.make(spec, **options)
+def _portable(plan: dict[str, Any]) -> dict[str, Any]:
+    """Workers do not know the ids that were registered in this process."""
+    if not (isinstance(plan.get("env"), str) and plan["env"] in gym.registry):
+        return plan
+    spec = gym.registry[plan["env"]]
+    return plan | {"env": lambda **options: gym.make(spec, **options)}
 
 
 def _expand(default: str, arms: Mapping | None, grid: Mapping | None) -> dict[str, dict[str, Any]]:
@@ -129,60 +149,3 @@ def _expand(default: str, arms: Mapping | None, grid: Mapping | None) -> dict[st
             raise ValueError(f"Two arms would both be called {name!r}. Name them yourself with arms={{...}}.")
         expanded[name] = dict(own) | point
     return expanded
-
-
-def _describe_function(agent: Any, **options: Any) -> dict[str, Any]:
-    if not callable(agent) or isinstance(agent, Agent) or (isinstance(agent, type) and issubclass(agent, Agent)):
-        raise ValueError(f"A study of {name_of(agent)} needs an env and steps=. Only a function of a seed needs none.")
-    if "env" in options:
-        raise ValueError("A study's `env` is for an agent to train on. Give your function's argument another name.")
-    try:
-        inspect.signature(agent).bind(seed=0, **options)
-    except TypeError as error:
-        raise TypeError(f"A run calls {name_of(agent)}(seed=..., **options), which fails: {error}.") from None
-    return {"agent": identify(agent), "options": {name: identify(value) for name, value in sorted(options.items())}}
-
-
-def _describe_training(
-    agent: Any, env: Any, n: int, steps: int, episodes: int, explore: bool, measure: Any, **options: Any
-) -> dict[str, Any]:
-    """An arm's settings as data. It builds the agent once, so that a bad option fails before any training."""
-    if isinstance(agent, Agent):
-        raise ValueError(f"A study builds a new agent for each run. Pass the class, {type(agent).__name__}, itself.")
-    if not (measure is None or callable(measure)):
-        raise ValueError(f"measure must be a function from an agent to a dict of numbers, not {measure!r}.")
-    given = options.pop("env_options", {})
-    with closing(make(env, whole_number("n", n), **given)) as copies:
-        built = agent(copies, seed=0, **options)
-    defaults = {name: x for name, x in vars(built.options).items() if name != "seed" and not isinstance(x, Hook)}
-    spec = gym.registry.get(env) if isinstance(env, str) else None
-    return {
-        "agent": identify(agent),
-        "env": identify(env),
-        "registered_as": spec and [identify(spec.entry_point), identify(spec.kwargs), spec.max_episode_steps],
-        **({"env_options": identify(dict(given))} if given else {}),
-        "n": int(n),
-        "steps": whole_number("steps", steps),
-        "episodes": whole_number("episodes", episodes),
-        "explore": bool(explore),
-        "measure": identify(measure),
-        "options": {name: identify(value) for name, value in sorted((options | defaults).items())},
-    }
-
-
-def _resume(path: Path, planned: Study, plans: Mapping[str, Mapping[str, Any]]) -> Study:
-    stored = Study.load(path) if path.exists() else Study({})
-    for name in stored.settings.keys() & planned.settings.keys():
-        old, new = ({**s.settings[name], **s.settings[name]["options"], "options": None} for s in (stored, planned))
-        # An option that the agent has gained since, and that is left at its default, changes nothing.
-        keys = [key for key in old | new if (key in old or key in plans[name]) and old.get(key) != new.get(key)]
-        changed = [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys]
-        if changed and any(run["arm"] == name for run in stored.runs):
-            raise ValueError(
-                f"{path} holds runs of {name!r} with other settings: {'; '.join(changed)}. "
-                "Give another path, or delete that file to start again."
-            )
-    stored.settings |= planned.settings
-    stored.floors |= planned.floors
-    stored.save(path)  # a path that cannot be written should fail now, not after the first run
-    return stored

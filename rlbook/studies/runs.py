@@ -19,6 +19,7 @@ from rlbook.studies.results import stretch_ends
 from rlbook.training import train
 
 POINTS = 50  # per stored curve
+CAP = "evaluation.max_steps"  # a plan's key for it, which no option of an agent can have
 
 Measure = Callable[[Agent], Mapping[str, float]]
 
@@ -62,13 +63,14 @@ def _training(
     measure: Measure | None,
     **options: Any,
 ) -> dict[str, Any]:
-    env_options = options.pop("env_options", {})
+    env_options, max_steps = options.pop("env_options", {}), options.pop(CAP, None)
     with closing(make(env, n, **env_options)) as copies:
         learner = agent(copies, seed=seed, **options)
         history = train(learner, copies, steps, progress=False)
     # The same evaluation, whatever the arm's n.
     with closing(make(env, min(int(episodes), 10), **env_options)) as copies:
-        returns = evaluate(learner, copies, episodes, seed=seeding.derive(seed, "evaluation"), explore=explore).returns
+        starts = seeding.derive(seed, "evaluation")
+        returns = evaluate(learner, copies, episodes, seed=starts, explore=explore, max_steps=max_steps).returns
     ends = stretch_ends(steps, POINTS)
     curves = {name: _rounded(series.binned(ends).values, 4) for name, series in history.items()}
     line: dict[str, Any] = {"returns": _rounded(returns, 6), "curves": curves}

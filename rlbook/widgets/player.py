@@ -64,7 +64,9 @@ class Playback:
         return ipywidgets.VBox([ipywidgets.HBox([button, position]), ipywidgets.HBox([image, table])])
 
     def __repr__(self) -> str:
-        return f"{self.title}: an episode of {len(self.steps)} steps, with return {self.total:.4g}."
+        count, ended = len(self.steps), self.steps[-1]["terminated"] or self.steps[-1]["truncated"]
+        shown = f"an episode of {count} steps" if ended else f"the first {count} steps of an episode"
+        return f"{self.title}: {shown}, with return {self.total:.4g}."
 
     def _ipython_display_(self) -> None:
         width = Image.open(io.BytesIO(self.frames[0])).width

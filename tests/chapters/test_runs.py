@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+from pathlib import Path
 
 import pytest
 from nbformat.v4 import new_code_cell
@@ -41,6 +42,17 @@ print(_json.dumps({"called": sorted(_called), "weights": _hashlib.sha256(b"".joi
 """
 
 
+NOTE_AGENTS = f"""
+import runpy as _runpy
+_reloading = _runpy.run_path({str(Path(__file__).with_name("reloading.py"))!r})
+_reloading["note_agents"]()
+"""
+RELOAD = """
+_never_built = _reloading["reload_all"](globals())
+assert not _never_built, _never_built
+"""
+
+
 def exercises(chapter):
     tags = [tag for cell in generate(SOURCES[chapter], solved=True).cells for tag in cell.metadata.get("tags", [])]
     return [tag.removeprefix("exercise:") for tag in tags if tag.startswith("exercise:")]
@@ -50,20 +62,20 @@ class Changed(Exception):
     pass
 
 
-def spied_run(chapter, wrong=None, expected=None):
+def spied_run(chapter, wrong=None, expected=None, reload=False):
     """The exercises that the run cells called, and the result: those cells' outputs, and every agent's weights.
 
     It raises `Changed` at the first run cell whose outputs are not the `expected` ones, which saves the rest.
     """
     notebook, names = generate(SOURCES[chapter], solved=True), exercises(chapter)
-    cells = [new_code_cell(SPY)]
+    cells = [new_code_cell(SPY + NOTE_AGENTS * reload)]
     for cell in notebook.cells:
         run = "run" in cell.metadata.get("tags", [])
         cells += [new_code_cell("_running = True"), cell, new_code_cell("_running = False")] if run else [cell]
         for name in names:
             if cell.cell_type == "code" and f"rl.check({name})" in cell.source:
                 cells.append(new_code_cell(f"{name} = _spy({name!r}, {name}, {(wrong or {}).get(name)})"))
-    notebook.cells = [*cells, new_code_cell(REPORT)]
+    notebook.cells = [*cells, new_code_cell(RELOAD * reload + REPORT)]
     outputs = []
 
     def watch(cell):
@@ -85,8 +97,8 @@ def right_result(chapter):
 
 
 @pytest.mark.parametrize("chapter", SOURCES)
-def test_quick_run_calls_every_exercise(chapter):
-    assert spied_run(chapter)[0] == sorted(exercises(chapter))
+def test_quick_run_calls_every_exercise_and_each_agent_class_survives_saving(chapter):
+    assert spied_run(chapter, reload=True)[0] == sorted(exercises(chapter))
 
 
 @pytest.mark.parametrize("chapter", [pytest.param(chapter, marks=pytest.mark.full(chapter)) for chapter in SOURCES])
