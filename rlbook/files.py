@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,11 @@ def locked(lock: Path, refusal: str, seconds: float = 1) -> Iterator[None]:
     except filelock.Timeout:
         raise ValueError(refusal) from None
     with held:
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows deletes no open file
+                lock.unlink()  # filelock sees that, and whoever waits takes a new file
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """Studies whose runs fail, and studies on a cluster."""
 
+import dataclasses
 import os
 import threading
 
@@ -59,3 +60,14 @@ def test_a_cluster_gives_the_same_study(tmp_path):
     assert rl.Study.load(tmp_path / "study.json").runs == local.runs and len(remote.runs) == len(remote.failures) == 3
     with pytest.raises(ValueError, match=r"distributed\.Client"):
         rl.study(Own, "CartPole-v1", client="somewhere", **settings)
+
+
+def test_a_stream_from_a_cell_can_be_built_in_a_worker():
+    @dataclasses.dataclass(eq=False)
+    class Bonus(rl.rewards.EnvReward):
+        size: float
+
+    def experiment(seed):
+        return {"score": Bonus(0.25).size}
+
+    assert rl.study(experiment, seeds=2, jobs=2, progress=False).scores().tolist() == [0.25, 0.25]

@@ -77,7 +77,7 @@ STUDIES = {
         "floors": {
             "rl.BC, scattered starts": 95,
             "rl.BC, pictures": 90,
-            "rl.BC, centre line": 5,
+            "rl.BC, centre line": 60,
             "rl.BC, not standardised": 60,
             "every input standardised": 5,
             "self-taught": 10,

@@ -580,7 +580,18 @@ chapter.expect(
 
 # %% [markdown]
 # The file holds no code, only the names of your hooks. The loaded agent can act anywhere. To train
-# it further, hand them back, as in `rl.load(path, advantage=gae, ...)`.
+# it further, hand them back. It also needs a new learning rate, since the old one has reached 0, and
+# `rl.train` refuses to run at a rate of 0. `after` starts a schedule from a later step:
+#
+# ```python
+# hooks = {"advantage": gae, "policy_loss": clipped_surrogate, "value_loss": clipped_value_loss}
+# loaded = rl.load(path, **hooks)
+# loaded.set_options(lr=Linear(3e-4, 0, 20_000, after=loaded.steps))
+# rl.train(loaded, pendulum, 20_000)
+# ```
+#
+# An agent of your own class is saved in the same way, with all that it keeps in attributes, such as
+# `ScaledPPO`'s statistics. To load it, build one: `rl.load(path, into=ScaledPPO(pendulum, seed=7))`.
 #
 # ## Break it
 #

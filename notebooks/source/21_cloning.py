@@ -750,9 +750,9 @@ _ = report(magnified)
 # return is 19.8. The offset's deviation is about a nanometre, so a drift of one millimetre is an input
 # of about a million.
 #
-# `rl.BC` divides by at least 0.0001 and clips its inputs at ±10, but that is not enough here. On the
-# centre-line vectors it returns 22.9, and 88.5 with `normalize_obs=False`. Look at the deviations of
-# your data before you standardise it.
+# `rl.BC` has a rule like ours, for deviations under 0.0001. On the centre-line vectors it returns 90.5,
+# and 88.5 with `normalize_obs=False`. An input that varies a little more than that is still magnified,
+# so look at the deviations of your data, and record demonstrations from varied starts.
 #
 # </details>
 #

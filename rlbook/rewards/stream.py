@@ -1,6 +1,6 @@
 """What a reward stream is, and the three that the env itself pays."""
 
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
 
 import torch
@@ -38,7 +38,8 @@ class Stream(nn.Module):
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if field.default is not MISSING and getattr(type(self), field.name) is not field.default:
+            # In a worker process the class is a copy, whose defaults are equal but no longer the same objects.
+            if getattr(type(self), field.name, field.default) not in (field.default,):
                 raise ValueError(
                     f"{type(self).__name__} sets {field.name}, which would be ignored. Give it a type, as in "
                     "`weight: float = 0.1`, and put @dataclass(kw_only=True, eq=False) above the class."

@@ -179,7 +179,7 @@ def test_cloning_works_from_scattered_starts_and_from_pictures():
 def test_what_breaking_it_does():
     variants, study = stored("21_variants"), stored("21_dagger")
     arms = ("every input standardised", "rl.BC, centre line", "rl.BC, not standardised", "self-taught")
-    np.testing.assert_allclose([variants.scores(arm).mean() for arm in arms], [19.8, 22.9, 88.5, 54.6], atol=0.05)
+    np.testing.assert_allclose([variants.scores(arm).mean() for arm in arms], [19.8, 90.5, 88.5, 54.6], atol=0.05)
     assert variants.scores(arms[0], "teacher's states").max() < 0.02
     assert variants.scores(arms[0], "off the road").mean() > 0.95
     assert rl.studies.welch(study.scores("cloning"), variants.scores("self-taught")).beats
