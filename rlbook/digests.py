@@ -125,8 +125,7 @@ class Digests:
         used = sources.operands(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
         entries = [entry for name, value in read.items() for entry in self._add_read(name, value, used, ())]
         self.add_registered(constant for each in sources.nested(code) for constant in each.co_consts)
-        own = {name: value for name, value in vars(function).items() if name != COUNT}
-        return sources.text_of(function), function.__defaults__, function.__kwdefaults__, own, entries
+        return sources.text_of(function), function.__defaults__, function.__kwdefaults__, vars(function), entries
 
     def _add_read(self, name: str, value: Any, used: list[str], above: tuple[Any, ...]) -> list[Any]:
         """Of a module of the user's own, what counts is the attributes that the function names."""
@@ -154,6 +153,8 @@ class Hasher(pickle.Pickler):
         """What stands for a value, or None for the value itself."""
         if type(value) in IMMUTABLE:
             return None
+        if isinstance(value, FunctionType) and COUNT in vars(value):  # a runner has since counted this method's calls
+            return self.persistent_id(value.__wrapped__)  # type: ignore[attr-defined]
         if (form := self._named(value)) is not None:
             return form
         if id(value) in self._seen:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,6 +19,7 @@ from rlbook.guard import Guard
 from rlbook.history import History
 from rlbook.runner import Runner
 from rlbook.schedules import Linear
+from rlbook.state.attributes import is_library
 from rlbook.team import Team
 from rlbook.validation import name_of, whole_number
 
@@ -26,8 +27,17 @@ from rlbook.validation import name_of, whole_number
 # the new inputs far from 0 for as long again. On the same task it all counts, or the policy's inputs would shift.
 PAST_SAMPLES = 1_000
 
+
+class Place(NamedTuple):
+    """Where an agent's training stands between two calls."""
+
+    runner: Runner
+    seed: int
+    task: str | None
+
+
 # Kept beside the agents, not in them, so that an agent can be copied or pickled without its env.
-_runners: WeakKeyDictionary[Agent, tuple[Runner, int]] = WeakKeyDictionary()
+_places: WeakKeyDictionary[Agent, Place] = WeakKeyDictionary()
 _same_task: WeakKeyDictionary[Agent, Env] = WeakKeyDictionary()
 
 
@@ -69,6 +79,7 @@ def train(
     collect: Any = runner.collect_episodes if agent.whole_episodes else runner.collect
     collect = partial(collect, off_policy=True) if agent.off_policy and not agent.whole_episodes else collect
     steady, layer_seed = agent.steady_layers(), seeding.derive(team.seed, "layers")
+    users_watch = not all(map(is_library, watchers))  # such a watcher may replace a network
 
     with ExitStack() as stack:
         stack.enter_context(_interruptible(agent))
@@ -81,7 +92,7 @@ def train(
         bar = stack.enter_context(tqdm(total=steps, unit="step", unit_scale=True, leave=False, disable=not progress))
         while agent.steps < end:
             start, before, intrusions = runner.steps, agent.steps, runner.intrusions
-            if watchers and guard.refresh():
+            if users_watch and guard.refresh():
                 steady = agent.steady_layers()
             # Seeded by the step, so that dropout draws the same whether or not the run was saved or split.
             with seeding.torch_seeded(layer_seed + agent.steps, agent.device):
@@ -142,6 +153,7 @@ def _interruptible(agent: Agent) -> Iterator[None]:
         lines = [
             f"KeyboardInterrupt, in {place.name}, after {agent.steps:,} steps. The agent and its history are intact.",
             "To go on, call rl.train with this agent again. A cell that builds the agent would start afresh.",
+            *getattr(stop, "__notes__", ()),
         ]
         vars(stop)["_render_traceback_"] = lambda: lines
         raise
@@ -166,16 +178,18 @@ def _watchers(watch: Any, env: Env) -> list[Any]:
 
 
 def _runner_for(agent: Agent, env: Env, seed: int) -> Runner:
-    runner, its_seed = _runners.get(agent, (None, None))
-    if runner is None or runner.env is not env or its_seed != seed:
-        # The step count joins the seed, so that a loaded agent does not replay its first episodes.
-        runner = Runner(env, seed=seeding.derive(seed, "train", agent.steps))
-        agent.spaces.require(runner.spaces, "this env")
-        _runners[agent] = runner, seed
-        if agent.obs_moments is not None:
-            before, agent._task = agent._task, task_of(env)
-            if (before is None or before != agent._task) and _same_task.get(agent) is not env:
-                agent.obs_moments.count.clamp_(max=PAST_SAMPLES)
-        if ranks.rank():
-            agent.rng.manual_seed(seeding.derive(seed, "agent", agent.steps))
+    place = _places.get(agent)
+    if place is not None and place.runner.env is env and (place.seed, place.task) == (seed, agent._task):
+        return place.runner
+    # The step count joins the seed, so that a loaded agent does not replay its first episodes.
+    runner = Runner(env, seed=seeding.derive(seed, "train", agent.steps))
+    agent.spaces.require(runner.spaces, "this env")
+    if agent.obs_moments is not None:
+        before, agent._task = agent._task, task_of(env)
+        is_same = _same_task.get(agent) is env or (before is not None and before == agent._task)
+        if not is_same:
+            agent.obs_moments.count.clamp_(max=PAST_SAMPLES)
+    if ranks.rank():
+        agent.rng.manual_seed(seeding.derive(seed, "agent", agent.steps))
+    _places[agent] = Place(runner, seed, agent._task)
     return runner

@@ -85,7 +85,8 @@ def test_a_wheel_carries_the_chapters_and_their_data(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "CONTRIBUTING.md", *(f"docs/{path.name}" for path in book.ROOT.glob("docs/*.md"))]
+    "page",
+    ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in book.ROOT.glob("docs/*.md"))],
 )
 def test_links_in_the_docs_lead_somewhere(page):
     path = book.ROOT / page

@@ -125,6 +125,17 @@ def test_the_docs_example_resumes_in_any_process_until_its_env_changes(tmp_path)
     assert "demonstrations has changed; env has changed. Give another path" in other.stderr
 
 
+def test_using_an_env_of_ones_own_does_not_change_it():
+    class Own(rl.envs.Counter):
+        def step(self, action):
+            return super().step(action)
+
+    env = rl.make(Own, 2)
+    before = digests({"env": env})
+    rl.evaluate(rl.RandomAgent(env), env, 3)
+    assert digests({"env": env}) == before and "Own.step" in before
+
+
 def test_what_cannot_be_compared_is_named_and_can_be_trusted(tmp_path):
     lock = threading.Lock()
 

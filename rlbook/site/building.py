@@ -34,7 +34,7 @@ def build(out: Path) -> Path:
         raise ValueError(f"{out} holds something else than an earlier site. Give a new folder.")
     readme, chapters = book.ROOT / "README.md", sorted(book.WORKED.glob("[0-9][0-9]_*.ipynb"))
     manual = sorted(
-        {*book.ROOT.glob("docs/*.md"), book.ROOT / "CONTRIBUTING.md"} - {ANSWERS},
+        {*book.ROOT.glob("docs/*.md"), book.ROOT / "CONTRIBUTING.md", book.ROOT / "CHANGELOG.md"} - {ANSWERS},
         key=lambda path: readme.read_text("utf-8").rfind(path.relative_to(book.ROOT).as_posix()),
     )
     places = {path: path.relative_to(book.ROOT).with_suffix(".html") for path in [*chapters, *manual]}
