@@ -20,6 +20,7 @@ from rlbook.plots.canvas import display_png
 from rlbook.runner import Runner
 from rlbook.trees import flatten
 from rlbook.validation import whole_number
+from rlbook.widgets.view import View
 
 WIDTH = 360
 STILL_FRAMES = 60  # in the animation that a saved notebook keeps
@@ -70,7 +71,7 @@ class Playback:
 
     def _ipython_display_(self) -> None:
         width = Image.open(io.BytesIO(self.frames[0])).width
-        display_png(self.animation(), width, repr(self), widget=self.widget())
+        display_png(self.animation(), width, repr(self), widget=View(self.widget()))
 
 
 def _text(value: Any) -> str:

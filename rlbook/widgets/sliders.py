@@ -9,6 +9,7 @@ import ipywidgets
 
 from rlbook.plots.canvas import Drawing, display_png, figure_of, to_png
 from rlbook.validation import name_of, suggest
+from rlbook.widgets.view import View
 
 
 class Slider:
@@ -48,7 +49,7 @@ class Slider:
 
     def _ipython_display_(self) -> None:
         setting = ", ".join(f"{control.description} = {control.label}" for control in self.controls.values())
-        display_png(bytes(self.image.value), self.width, f"{self.alt} Shown for {setting}.", widget=self.widget)
+        display_png(bytes(self.image.value), self.width, f"{self.alt} Shown for {setting}.", widget=View(self.widget))
 
 
 def _control(label: str, values: Sequence[Any], start: Any) -> ipywidgets.SelectionSlider:
