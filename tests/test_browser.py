@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import ipywidgets
 import nbformat
 import psutil
 import pytest
@@ -71,7 +72,9 @@ def lab(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     own = {"JUPYTER_CONFIG_DIR": tmp_path / "config", "JUPYTER_DATA_DIR": tmp_path / "data", "IPYTHONDIR": tmp_path}
+    own["HOME"] = tmp_path  # the terminal's shell reads and writes files there
     variables = os.environ | {name: str(path) for name, path in own.items()} | {"RLBOOK_BUDGET": "quick"}
+    variables["PATH"] = os.defpath  # as after the bootstrap, no environment is active
     command = [sys.executable, "-m", "rlbook", "start", folder, "--no-browser", "--port", str(port)]
     with (log := tmp_path / "log").open("w") as file:
         server = subprocess.Popen(command, env=variables, stdout=file, stderr=file)
@@ -87,7 +90,7 @@ def lab(tmp_path):
 
 
 def test_a_learner_in_jupyterlab(lab, page):
-    address, folder = lab
+    address, _ = lab
 
     def cell(text):
         return page.locator(".jp-CodeCell").filter(has=page.locator(".cm-content", has_text=text)).first
@@ -155,8 +158,63 @@ def test_a_learner_in_jupyterlab(lab, page):
 
     with page.expect_response(lambda answer: answer.request.method == "PUT" and "/contents/04_" in answer.url):
         page.keyboard.press("ControlOrMeta+s")
-    marks = subprocess.run([sys.executable, "-m", "rlbook", "progress", folder], capture_output=True, text=True)
-    assert re.search(r"04_advantages +5 of 5", marks.stdout), marks.stderr
+    # The server's output is a file here, which is when Jupyter would start a login shell.
+    printed = in_terminal(page, "rlbook progress")
+    assert re.search(r"04_advantages +5 of 5", printed), printed
+
+
+def in_terminal(page, command):
+    """Type a command into a new terminal of JupyterLab's, and return what it shows."""
+    page.get_by_role("menuitem", name="File", exact=True).click()
+    page.locator(".lm-Menu").get_by_text("New", exact=True).click()
+    with page.expect_websocket(lambda socket: "/terminals/" in socket.url) as opened:
+        page.locator(".lm-Menu [data-command='terminal:create-new']").click()
+    frames = []  # the terminal is drawn on a canvas, so read what it is sent
+    opened.value.on("framereceived", lambda frame: frames.append(json.loads(frame)))
+
+    def shown():
+        return "".join(frame[1] for frame in frames if frame[0] == "stdout")
+
+    expect(page.locator(".xterm-helper-textarea")).to_be_focused()
+    page.keyboard.type(f"{command}; echo status $?\n")
+    while not re.search(r"status \d", shown()):
+        opened.value.wait_for_event("framereceived")
+    return shown()
+
+
+WIDGETS = """\
+import ipywidgets, rlbook as rl
+
+def draw(slope=1):
+    ax = rl.plots.axes("x", "y")
+    ax.plot([0, 1], [0, slope])
+    return ax
+
+print("ipywidgets", ipywidgets.__version__)
+display(rl.slider(draw, slope=[-1, 1], alt="A line."))
+rl.play(rl.RandomAgent(rl.make("CartPole-v1")), "CartPole-v1", seed=0, max_steps=3)"""
+
+
+def test_widgets_follow_their_sliders(lab, page):
+    """The bootstrap runs this under ipywidgets 7 too."""
+    address, folder = lab
+    notebook = nbformat.read(folder / "04_advantages.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(WIDGETS)]
+    nbformat.write(notebook, folder / "04_advantages.ipynb")
+    page.goto(address)
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    page.locator(".jp-CodeCell .cm-content").click()
+    page.keyboard.press("Control+Enter")
+    expect(output := page.locator(".jp-OutputArea")).to_contain_text(f"ipywidgets {ipywidgets.__version__}")
+    expect(handles := output.locator(".noUi-handle, .ui-slider-handle")).to_have_count(2)  # in version 8, and in 7
+    source = (picture := output.locator("img.widget-image").first).get_attribute("src")
+    handles.first.press("ArrowLeft")
+    expect(picture).not_to_have_attribute("src", source)
+    expect(picture).not_to_have_js_property("naturalWidth", 0)
+    handles.last.press("ArrowRight")
+    expect(output.locator("tr", has_text="return so far").locator("td")).to_have_text("2")
+    expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+    shot(page, f"widgets-{ipywidgets.__version__}")
 
 
 def test_the_site_from_disk(site, page):

@@ -1,34 +1,54 @@
-"""Checking an installation. Each check returns what is wrong and its mend, or nothing."""
+"""Checking an installation. Each check returns what is wrong, or nothing."""
 
 import os
-import shlex
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from rlbook import terminal
 from rlbook.agents import PPO, RandomAgent
 from rlbook.course import book
 from rlbook.diagnosis import Report
 from rlbook.envs import make
 from rlbook.training import train
 
-PYTHON = shlex.quote(sys.executable)
-AGAIN = "Install rlbook again. In a clone, delete .venv and run: python bootstrap.py start"
+AGAIN = "Install rlbook again. In a clone, delete .venv and run:\npython bootstrap.py start"
+EXTENSION = "@jupyter-widgets/jupyterlab-manager"
 # It prints where it runs, and whether the kernel has the channel that widgets talk through.
 IN_KERNEL = "import sys, rlbook, ipywidgets; print(sys.prefix); print(type(ipywidgets.IntSlider().comm).__module__)"
 
 
+class Checkup(Report):
+    """A report for a terminal. A message's lines after the first are commands, which stay whole to be pasted."""
+
+    def __repr__(self) -> str:
+        count = len(self.problems)
+        lines = [f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found."]
+        for name, message in self.problems.items():
+            advice, *commands = message.splitlines()
+            lines.append(textwrap.fill(f"Failed: {name}. {advice}", 100, subsequent_indent="  "))
+            lines.extend(f"    {command}" for command in commands)
+        if passed := self.named("passed"):
+            lines.append(f"Passed: {', '.join(passed)}.")
+        return "\n".join(lines)
+
+
 def doctor() -> Report:
-    report = Report("This installation")
-    for name, (check, mend) in CHECKS.items():
+    report = Checkup("This installation")
+    for name, (check, fix) in _checks().items():
         try:
             fault = check()
         except Exception as error:
             fault = f"{type(error).__name__}: {str(error).rstrip('.')}."
-        report.add("problem" if fault else "passed", name, f"{fault} {mend}" if fault else "")
+        if fault:
+            one_line = " ".join(fault.splitlines())
+            report.add("problem", name, f"{one_line} {fix}")
+        else:
+            report.add("passed", name)
     return report
 
 
@@ -87,25 +107,40 @@ def _kernel() -> str | None:
     return None if channel.startswith("ipykernel") else "The kernel has no channel for widgets."
 
 
-def _widgets() -> str | None:
+def _page_config() -> dict[str, Any]:
     from jupyter_core.paths import jupyter_path
     from jupyterlab_server.config import get_page_config
 
-    name = "@jupyter-widgets/jupyterlab-manager"
-    page = get_page_config(jupyter_path("labextensions"))
-    if name not in [extension["name"] for extension in page["federated_extensions"]]:
+    return get_page_config(jupyter_path("labextensions"))
+
+
+def _widgets() -> str | None:
+    if EXTENSION not in [extension["name"] for extension in _page_config()["federated_extensions"]]:
         return "JupyterLab cannot find the extension that shows sliders."
-    if name in page.get("disabledExtensions", ()):
-        return f"The extension that shows sliders is switched off. Run: jupyter labextension enable {name}\nOr:"
     return None
 
 
-CHECKS: dict[str, tuple[Callable[[], str | None], str]] = {
-    "packages": (_packages, AGAIN),
-    "chapters and data": (_chapters, AGAIN),
-    "training": (_training, f"Install torch again: {PYTHON} -m pip install --force-reinstall --no-deps torch"),
-    "drawing": (_drawing, f"Run: {PYTHON} -m pip install --force-reinstall matplotlib pygame-ce"),
-    "this folder": (_folder, "Notebooks cannot be saved here. Work in a folder of your own."),
-    "kernel": (_kernel, f"Run: {PYTHON} -m pip install -U ipykernel && {PYTHON} -m ipykernel install --sys-prefix"),
-    "widgets": (_widgets, f"Run: {PYTHON} -m pip install --force-reinstall jupyterlab_widgets"),
-}
+def _extensions() -> str | None:
+    if EXTENSION in _page_config().get("disabledExtensions", ()):
+        return "The extension that shows sliders is switched off."
+    return None
+
+
+def _run(*commands: str) -> str:
+    """Advice to run these modules of this Python. Each has a line, since Windows PowerShell has no `&&`."""
+    lines = [terminal.command(sys.executable, "-m", *command.split()) for command in commands]
+    return "\n".join(["Run:", *lines])
+
+
+def _checks() -> dict[str, tuple[Callable[[], str | None], str]]:
+    """Each check by name, with the fix for its failure."""
+    return {
+        "packages": (_packages, AGAIN),
+        "chapters and data": (_chapters, AGAIN),
+        "training": (_training, f"The usual cause is a damaged torch. {AGAIN}"),
+        "drawing": (_drawing, _run("pip install --force-reinstall matplotlib pygame-ce")),
+        "this folder": (_folder, "Notebooks cannot be saved here. Work in a folder of your own."),
+        "kernel": (_kernel, _run("pip install -U ipykernel", "ipykernel install --sys-prefix")),
+        "widgets": (_widgets, _run("pip install --force-reinstall jupyterlab_widgets")),
+        "extensions": (_extensions, _run(f"jupyterlab.labextensions enable {EXTENSION}")),
+    }

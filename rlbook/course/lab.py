@@ -1,5 +1,6 @@
 """Opening JupyterLab on a learner's folder."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -31,7 +32,9 @@ def launch(folder: Path, first: str | None, *, port: int | None, browser: bool) 
     Returns:
         Its exit status.
     """
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *OFFLINE]
+    folder = folder.resolve()
+    # With -P, a learner's own random.py in that folder cannot shadow a module that Jupyter imports.
+    command = [sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *OFFLINE]
     if first:
         command.append(f"--LabApp.default_url=/lab/tree/{first}")
     if port:
@@ -44,7 +47,8 @@ def launch(folder: Path, first: str | None, *, port: int | None, browser: bool) 
         # Unless it is given a shell, Jupyter then starts a login shell in its terminals, which resets PATH.
         shell = shlex.quote(os.environ.get("SHELL") or "sh")
         command.append(f"--ServerApp.terminado_settings=shell_command={shell}")
-    return _hand_over(command, _environment())
+    with contextlib.chdir(folder):  # a terminal opens there, so `rlbook progress` finds the notebooks
+        return _hand_over(command, _environment())
 
 
 def _environment() -> dict[str, str]:
