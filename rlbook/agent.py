@@ -77,7 +77,9 @@ class Agent(nn.Module):
     def _note_construction(self, arguments: dict[str, Any]) -> None:
         """What the constructor was given and what it set. By these, `rl.load` tells a setting from what was learned."""
         given = {name: x for name, x in arguments.items() if name not in ("seed", "device")}
-        self._arguments = {name: attributes.outline(x) for name, x in given.items() if not isinstance(x, Env | Spaces)}
+        self._arguments = {
+            name: attributes.argument_of(x) for name, x in given.items() if not isinstance(x, Env | Spaces)
+        }
         self._as_built = attributes.outlines(self)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -52,9 +52,9 @@ def write(agent: Agent, path: Path, replay: bool, shared_history: history_file.H
     manifest = {
         "agent": type(agent).__name__,
         "custom": type(agent) not in AGENTS.values(),
-        "options": {name: to_json(x) for name, x in vars(agent.options).items() if not isinstance(x, Hook)},
+        "options": _options_of(agent),
         "hooks": {name: name_of(hook.function) for name, hook in agent.options.replaced_hooks().items()},
-        "arguments": _arguments_of(agent),
+        "arguments": agent._arguments,
         "left_out": left_out,
         "spaces": [space_to_json(agent.spaces.observation), space_to_json(agent.spaces.action)],
         "conventions": agent.conventions(),
@@ -173,8 +173,15 @@ def _read(path: Path) -> tuple[Manifest, Tensors]:
     return read_tensors(path, "checkpoint", VERSION)
 
 
-def _arguments_of(agent: Agent) -> dict[str, str]:
-    return {name: json.dumps(outline) for name, outline in agent._arguments.items()}
+def _options_of(agent: Agent) -> dict[str, Any]:
+    return {name: to_json(x) for name, x in vars(agent.options).items() if not isinstance(x, Hook)}
+
+
+def _is_built_otherwise(agent: Agent, manifest: Manifest) -> bool:
+    """An argument that is left out is as the saved agent had it. An option that is left out has its default."""
+    options = json.loads(json.dumps(_options_of(agent)))
+    differ = (x != manifest["options"].get(name, x) for name, x in options.items() if name not in ("seed", "device"))
+    return any(differ) or not agent._arguments.items() <= manifest["arguments"].items()
 
 
 def _require_schedules(options: dict[str, Any], path: Path) -> None:
@@ -207,8 +214,9 @@ def _attribute_changes(agent: Agent, manifest: Manifest, tensors: Tensors, path:
     if manifest["version"] == 1:
         return [partial(migrations.restore_attributes_from_version_1, agent, tensors)]
     try:
-        built_otherwise = not _arguments_of(agent).items() <= manifest["arguments"].items()
-        return decoder.decode(agent, _under("attributes/", tensors), keep_settings=built_otherwise)
+        built_otherwise = _is_built_otherwise(agent, manifest)
+        changes = decoder.decode(agent, _under("attributes/", tensors), keep_settings=built_otherwise)
+        return changes if built_otherwise else [*changes, partial(agent._arguments.update, manifest["arguments"])]
     except decoder.Misfit as misfit:
         raise ValueError(
             f"{path} does not fit this {type(agent).__name__}: {misfit}. Define and build the agent as it was saved."

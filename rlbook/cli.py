@@ -1,25 +1,17 @@
 """The `rlbook` command."""
 
 import argparse
-import os
 import re
-import shlex
 import signal
-import subprocess
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlbook import __version__, ranks, runs
-from rlbook.course import book, building, handout
+from rlbook import __version__, ranks, runs, terminal
+from rlbook.course import book, building, handout, lab
 from rlbook.validation import in_package
-
-# JupyterLab then asks no outside server for news or updates.
-OFFLINE = ["--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-OFFLINE += ["--LabApp.extension_manager=readonly"]
-SETTINGS = Path(book.__file__).parent / "jupyter"  # nor the learner, about news
 
 
 def start(arguments: argparse.Namespace) -> int:
@@ -28,21 +20,8 @@ def start(arguments: argparse.Namespace) -> int:
     written, first = _deliver(notebooks, folder), min(notebooks)
     if arguments.no_launch:
         return 0
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *OFFLINE]
-    if folder / first in written:  # later, JupyterLab reopens what was open
-        command.append(f"--LabApp.default_url=/lab/tree/{first}")
-    if arguments.port:
-        command.append(f"--port={arguments.port}")
-    if arguments.no_browser:
-        command.append("--no-browser")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
-        command.append("--allow-root")
-    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # this environment's kernel, not another one called python3
-    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, [os.getenv("JUPYTER_CONFIG_PATH"), str(SETTINGS)]))
-    sys.stdout.flush()
-    if os.name == "posix":
-        os.execv(sys.executable, command)  # so that Ctrl-C goes to JupyterLab alone
-    return subprocess.call(command)
+    opened = first if folder / first in written else None  # later, JupyterLab reopens what was open
+    return lab.launch(folder, opened, port=arguments.port, browser=not arguments.no_browser)
 
 
 def _deliver(notebooks: handout.Notebooks, folder: Path) -> list[Path]:
@@ -57,11 +36,14 @@ def _deliver(notebooks: handout.Notebooks, folder: Path) -> list[Path]:
 def hand_out(arguments: argparse.Namespace) -> int:
     notebooks, out = handout.blank(arguments.chapters, arguments.install), arguments.out.expanduser()
     if out.suffix.lower() == ".zip":
-        handout.pack(notebooks, out)
-        print(f"{out}: {', '.join(notebooks)}")
+        kept = handout.pack(notebooks, out)
+        print(f"{out}: {', '.join(notebooks)}" + f". It still holds {', '.join(kept)}." * bool(kept))
     else:
         _deliver(notebooks, out)
         handout.create(out / "README.txt", handout.NOTE.encode())
+    for name in (f"{Path(name).stem}.ipynb" for name in arguments.chapters if name.endswith(".py")):
+        if whole := handout.given_whole(notebooks[name]):
+            print(f"{name} shows students the whole code of {', '.join(whole)}. Check that none is an answer.")
     return 0
 
 
@@ -93,16 +75,23 @@ def grade(arguments: argparse.Namespace) -> int:
     from rlbook import classroom
 
     limits = classroom.Limits(arguments.timeout, arguments.memory)
-    options = {name: getattr(arguments, name) for name in ("seed", "private", "people", "student", "jobs")}
+    names = ["seed", "private", "people", "encoding", "column", "layout", "student", "add", "show_cases", "jobs"]
+    options = {name: getattr(arguments, name) for name in names}
     grades = classroom.grade(arguments.submissions, arguments.chapter, arguments.out, limits=limits, **options)
-    statuses = ", ".join(f"{n} {status}" for status, n in Counter(x.status for x in grades.results).most_common())
-    print(
-        f"Chapter {grades.chapter}, with --seed {grades.seed}: {statuses}.",
-        *(re.sub(r"[\x00-\x1f\ud800-\udfff]", "?", x) for x in grades.remarks),
-        sep="\n",
-    )
+    statuses = Counter(result.status for result in grades.results)
+    count = len(grades.results) - statuses["missing"] - statuses["unmatched"]
+    print(f"Layout: {grades.layout}, with {count} student{'s' * (count != 1)}.")
+    listed = ", ".join(f"{n} {status}" for status, n in statuses.most_common())
+    print(f"Chapter {grades.chapter}, with --seed {grades.seed}: {listed}.")
+    for remark in grades.remarks:
+        print(_printable(remark))
     print(f"The marks are in {arguments.out / 'grades.csv'}, and {arguments.out / 'index.html'} has the feedback.")
     return 0
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold codes that a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def site(arguments: argparse.Namespace) -> int:
@@ -130,7 +119,7 @@ def train(arguments: argparse.Namespace) -> int:
         try:
             agent = runs.run(config, overrides, out=folder, resume=arguments.resume)
         except KeyboardInterrupt:
-            print(f"Stopped. To go on: rlbook train {shlex.quote(str(folder))} --resume", file=sys.stderr)
+            print(f"Stopped. To go on: {terminal.command('rlbook', 'train', folder, '--resume')}", file=sys.stderr)
             return 130
         if not ranks.rank():
             print(f"{type(agent).__name__} has taken {agent.steps:,} steps. Its logs and checkpoints are in {folder}.")
@@ -171,13 +160,24 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("grade", help="mark a class's notebooks; this runs their code, with no sandbox")
     command.add_argument("submissions", type=Path, metavar="SUBMISSIONS", help="a notebook, a folder or a zip")
-    command.add_argument("--chapter", required=True, metavar="NN", help="or a transfer problem, T1 to T5")
+    command.add_argument(
+        "--chapter", required=True, action="append", metavar="NN", help="or T1 to T5, or a private one; may be repeated"
+    )
     command.add_argument("--out", type=Path, required=True, metavar="DIR", help="for marks and feedback")
-    command.add_argument("--seed", type=int, help="for the cases; default: a fresh one, which is recorded")
-    command.add_argument("--private", type=Path, action="append", default=[], metavar="FILE.py", help="more exercises")
-    command.add_argument("--roster", dest="people", type=Path, metavar="FILE.csv", help="to show who is missing")
+    command.add_argument("--add", action="store_true", help="add late work to the grading in DIR, and keep your edits")
+    command.add_argument(
+        "--layout", choices=["files", "folders", "canvas", "moodle"], help="whose files are whose, if it is not clear"
+    )
     command.add_argument("--student", metavar="NAME", help="all of SUBMISSIONS is this one student's")
-    command.add_argument("--timeout", type=float, default=20, metavar="S", help="for each exercise; default: 20")
+    command.add_argument("--roster", dest="people", type=Path, metavar="FILE.csv", help="to show who is missing")
+    command.add_argument("--encoding", metavar="NAME", help="the roster's, such as cp1250, if it is not UTF-8")
+    command.add_argument("--column", metavar="TITLE", help="the assignment in the gradebook; default: a new one")
+    command.add_argument("--private", type=Path, action="append", default=[], metavar="FILE.py", help="more exercises")
+    command.add_argument("--seed", type=int, help="for the cases; default: 0, which gives those of rl.check")
+    command.add_argument("--show-cases", action="store_true", help="let feedback show a private case that fails")
+    command.add_argument(
+        "--timeout", type=float, default=20, metavar="S", help="of CPU, for each exercise; default: 20"
+    )
     command.add_argument("--memory", type=float, default=1000, metavar="MB", help="for each student; default: 1000")
     command.add_argument("--jobs", type=int, metavar="N", help="students at a time; default: one for each core")
     command.set_defaults(run=grade)
@@ -202,6 +202,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    terminal.tolerant_output()
     parser = make_parser()
     arguments, rest = parser.parse_known_args(argv)
     if arguments.run is train and not any(word.startswith("-") for word in rest):
@@ -213,5 +214,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, FloatingPointError, ImportError) as error:
         if not _is_ours(error):
             raise
-        print(f"rlbook: {error}", file=sys.stderr)
+        print(f"rlbook: {_printable(str(error))}", file=sys.stderr)
         return 1

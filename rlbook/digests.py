@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import importlib
 import importlib.util
+import os
 import pickle
 from collections.abc import Iterable
 from contextlib import suppress
@@ -56,11 +57,15 @@ def digests(settings: dict[str, Any]) -> dict[str, str]:
 
 def task_of(env: Any) -> str | None:
     """A digest of what an env was made from: its id or code, its options and `set_attr`. None if that is not known."""
+    settings: Any
     if isinstance(env, NotesSettings):
         recipe = env.env_fns[0]  # type: ignore[attr-defined]
         source, settings = recipe.source, (recipe.options, env.given)
-    elif isinstance(env, gym.Env) and env.spec and not env.spec.additional_wrappers:
-        source, settings = env.spec, ({}, {})
+    elif isinstance(env, gym.Env | gym.vector.VectorEnv) and env.spec and not isinstance(env, gym.vector.VectorWrapper):
+        wrappers = [(x.entry_point, x.kwargs) for x in env.spec.additional_wrappers]
+        if any(arguments is None for _, arguments in wrappers):  # such a wrapper does not record them
+            return None
+        source, settings = env.spec, ({}, wrappers or {})
     else:
         return None
     found = Digests()
@@ -119,21 +124,31 @@ class Digests:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that is not yet set
                 read[name] = cell.cell_contents
-        for name in sources.operands(code, "IMPORT_NAME"):
+        for written, names in sources.imports(code):
+            name = importlib.util.resolve_name(written, function.__globals__.get("__package__"))
             if _is_importable_by_user(name):
+                importlib.__import__(name, fromlist=names)  # these may be modules that nothing has imported yet
                 read[name] = importlib.import_module(name)
-        used = sources.operands(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-        entries = [entry for name, value in read.items() for entry in self._add_read(name, value, used, ())]
-        self.add_registered(constant for each in sources.nested(code) for constant in each.co_consts)
+        used, whole = sources.operands(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), sources.used_whole(code)
+        entries = [entry for name, value in read.items() for entry in self._add_read(name, value, used, whole, ())]
+        texts = [x for each in sources.nested(code) for x in each.co_consts if isinstance(x, str)]
+        self.add_registered(texts)
+        if {"environ", "getenv"} & {*used, *read}:
+            entries += [
+                self.add(f"the variable {x}", os.environ[x]) for x in texts if x.isidentifier() and x in os.environ
+            ]
         return sources.text_of(function), function.__defaults__, function.__kwdefaults__, vars(function), entries
 
-    def _add_read(self, name: str, value: Any, used: list[str], above: tuple[Any, ...]) -> list[Any]:
-        """Of a module of the user's own, what counts is the attributes that the function names."""
+    def _add_read(self, name: str, value: Any, used: list[str], whole: set[str], above: tuple[Any, ...]) -> list[Any]:
+        """Of a module of the user's own, the attributes that the function names count. If it hands it on, all do."""
         if isinstance(value, ModuleType):
             if not is_users_module(value.__name__) or value in above:
                 return [value.__name__]
-            members = {f"{name}.{x}": vars(value)[x] for x in used if x in vars(value)}
-            return [entry for x in members for entry in self._add_read(x, members[x], used, (*above, value))]
+            names = sorted(x for x in vars(value) if x[:2] != "__") if name.rpartition(".")[2] in whole else used
+            members = {f"{name}.{x}": vars(value)[x] for x in names if x in vars(value)}
+            return [entry for x in members for entry in self._add_read(x, members[x], used, whole, (*above, value))]
+        if value is os.environ:
+            return ["environ"]
         if isinstance(value, type | FunctionType):  # one of the user's own gets an entry under its own name
             return [value]
         self.add_registered([value])
@@ -173,6 +188,8 @@ class Hasher(pickle.Pickler):
                 return self.digests.add(_short(value), value, lambda: self.digests.function(value))
             case ModuleType() if not is_users_module(value.__name__):
                 return value.__name__
+            case np.random.RandomState() if value is vars(np.random.mtrand)["_rand"]:
+                return "NumPy's global generator"  # which scipy's distributions refer to, and each run seeds
             case np.dtype() | torch.dtype() | torch.device():
                 return str(value)
             case np.generic():
@@ -273,6 +290,9 @@ def _env(env: Any) -> Any:
     if isinstance(env, gym.vector.VectorWrapper):
         return type(env), {name: x for name, x in vars(env).items() if name != COUNT}
     layer = copy.deepcopy(env)
+    if isinstance(env.unwrapped, gym.utils.EzPickle):  # its copy is built anew, without the numbers that were set since
+        settings = {name: x for name, x in vars(env.unwrapped).items() if type(x) in (bool, int, float, str)}
+        vars(layer.unwrapped).update({name: x for name, x in settings.items() if name[0] != "_"})
     layer.reset(seed=0)
     layers = []
     while True:

@@ -3,6 +3,7 @@
 import ast
 import dis
 import inspect
+import itertools
 import linecache
 import os
 import textwrap
@@ -26,12 +27,35 @@ def operands(code: CodeType, *operations: str) -> list[str]:
     return sorted({step.argval for step in steps if step.opname in operations})
 
 
+def used_whole(code: CodeType) -> set[str]:
+    """The names that it hands on as they are, and does not just take an attribute of."""
+    found = set()
+    for each in nested(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        for step, following in itertools.pairwise(steps):
+            is_load = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR")
+            if is_load and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                found.add(step.argval)
+    return found
+
+
+def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
+    """Each module that it imports, with a dot in front for each level up, and the names that it takes from it."""
+    found = []
+    for each in nested(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                found.append(("." * level.argval + step.argval, names.argval or ()))
+    return sorted(found)
+
+
 def text_of(function: FunctionType) -> str:
     """Its source, which is the same in every Python, or else its bytecode."""
     code = function.__code__
-    with suppress(OSError):
+    with suppress(OSError, SyntaxError, ValueError):
         if _file_is_unchanged(code):
-            return tidied(inspect.getsource(code)) + _columns(code)
+            return _lambda_text(code) if code.co_name == "<lambda>" else tidied(inspect.getsource(code))
     return repr([(x.co_code, x.co_names, _constants(x)) for x in nested(code)])
 
 
@@ -45,11 +69,19 @@ def tidied(source: str) -> str:
     return source
 
 
-def _columns(code: CodeType) -> str:
-    """A lambda's source is its whole line, on which there may be others."""
-    if code.co_name != "<lambda>":
-        return ""
-    return str(min((start for _, _, start, end in code.co_positions() if start and end), default=0))
+def _lambda_text(code: CodeType) -> str:
+    """Its line may hold other things, and its body may run on below. Its instructions say where that body lies."""
+    places = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
+
+    def fit(node: ast.Lambda) -> tuple[int, int]:
+        body = node.body
+        start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+        return sum(start <= place < end for place in places), node.col_offset  # of equals, the innermost
+
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
+    return ast.unparse(
+        max((x for x in nodes if isinstance(x, ast.Lambda) and x.lineno == code.co_firstlineno), key=fit)
+    )
 
 
 def _constants(code: CodeType) -> list[str]:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import charset_normalizer
+
 DELIMITERS = ",;\t|"
 HEAD = 50  # lines in which the header must lie, empty ones aside
 LONGEST_LINE = 1_000_000
@@ -16,24 +18,31 @@ FORMULA = r'[\s"]*[=+\-@＝＋－＠]'  # how one starts
 FOREIGN = {b"PK\x03\x04": "a zip or a spreadsheet's own file", b"\xd0\xcf\x11\xe0": "a spreadsheet's own file"}
 
 
-def encoding_of(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, going by the file's start."""
-    with path.open("rb") as file:
-        start = file.read(65536)
-    if start[:4] in FOREIGN:
-        raise ValueError(f"{path} is {FOREIGN[start[:4]]}, not text. Unpack it, or save it as plain text or CSV.")
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    for encoding, high in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high.count(0) > 0.9 * len(high) and start.count(0) < 0.6 * len(start):
-            return encoding
-    if b"\0" in start.rstrip(b"\0") or (start and not start.strip(b"\0")):
-        raise ValueError(f"{path} is not a text file. Check the path.")
+def encoding_of(path: Path, flag: str | None = None) -> str:
+    """UTF-8, UTF-16 or Windows-1252. `flag` is how a user can name another."""
+    content = path.read_bytes()
+    if content[:4] in FOREIGN:
+        raise ValueError(f"{path} is {FOREIGN[content[:4]]}, not text. Unpack it, or save it as plain text or CSV.")
+    # Given more to choose from, the library misreads short files. UTF-16 has a zero byte in each end of line.
+    choices = ["utf_8", "utf_16", "utf_16_le", "utf_16_be"] if b"\0" in content.rstrip(b"\0") else ["utf_8", "cp1252"]
+    readings = charset_normalizer.from_bytes(content, cp_isolation=choices, threshold=math.inf)
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # almost any bytes fit that
+    if found is None or "\0" in str(found).rstrip("\0") or (content and not content.strip(b"\0")):
+        other = f", or give its encoding, as in {flag} cp1250" if flag else ""
+        raise ValueError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8{other}.")
+    return "utf-8-sig" if found.encoding == "utf_8" else found.encoding
+
+
+def require_encoding(path: Path, encoding: str) -> str:
+    """The codec that reads this file in the encoding that a user has named."""
     try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        path.read_text(codec)
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}. Give one such as utf-8, cp1250 or cp1251.") from None
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not in {encoding} ({error}). Give another, or save it as UTF-8.") from None
+    return codec
 
 
 def as_text(name: str) -> str:
@@ -56,8 +65,8 @@ class Table:
     `names` is empty if there is none. `above` has the text before it, and `first` the file's first line.
     """
 
-    def __init__(self, path: Path, wanted: Callable[[set[str]], bool]) -> None:
-        self.path, self.encoding, self.line, self.unfinished = path, encoding_of(path), 0, False
+    def __init__(self, path: Path, wanted: Callable[[set[str]], bool], encoding: str | None = None) -> None:
+        self.path, self.encoding, self.line, self.unfinished = path, encoding or encoding_of(path), 0, False
         self.names: list[str] = []
         self.above, self.first, self._mark = "", "", ""
         filled = ((number, text) for number, text in enumerate(self._lines(), 1) if text.strip(DELIMITERS + " \r\n"))

@@ -1,8 +1,13 @@
-"""Submissions of chapter 04, as a class might send them."""
+"""Submissions of chapter 04, as a class might send them, and the means to grade them."""
 
+import csv
 import functools
+import html
+import io
 import json
+import zipfile
 
+from rlbook.cli import main
 from rlbook.course import book
 from rlbook.course.notebooks import generate
 
@@ -30,6 +35,31 @@ def doing(line):
     return with_td(f"{HEAD}{line}\n    {RIGHT}")
 
 
+def written(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def zipped(files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def graded(path, out, *more, chapter="04"):
+    assert main(["grade", str(path), "--chapter", chapter, "--out", str(out), *map(str, more)]) == 0
+    with (out / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row for row in csv.DictReader(file)}
+
+
+def page(out, student):
+    """A student's feedback, as plain text."""
+    return html.unescape((out / "feedback" / f"{student}.html").read_text("utf-8"))
+
+
 # By name: the file, its status, and the points of td_errors. Where that is not None, every other answer is right.
 def mishaps():
     blank = [cell for cell in cells(False) if "NotImplementedError" in cell]
@@ -55,7 +85,7 @@ def mishaps():
         ),
         "wrong": (with_td(f"{HEAD}return reward + discount * next_value"), "ok", 0),
         "syntax": (with_td(f"{HEAD}{RIGHT} +"), "ok", 0),
-        "trains": (with_td("h = rl.train(agent, env, 10**9)", f"{HEAD}{RIGHT} + 0 * len(h)"), "ok", 0),
+        "trains": (with_td("h = rl.train(0, 0, 10**9)", f"{HEAD}{RIGHT} + 0 * len(h)"), "ok", 0),
         "borrows": (with_td('td_errors = rl.borrow("td_errors")'), "borrowed", 0),
         "wraps": (doing('return rl.borrow("td_errors")(reward, value, next_value, discount) + 0'), "borrowed", 0),
         "loops": (doing("while True: pass"), "timeout", 0),

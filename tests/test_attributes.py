@@ -293,10 +293,12 @@ def test_a_class_that_is_unknown_or_not_for_data_is_refused_and_changes_nothing(
     agent, env = trained()
     agent.first, agent.tally = 1, Tally()
     monkeypatch.setattr(decoder, "_classes", lambda: classes)
-    before = snapshot(into := rl.PPO(env, hidden=(8,)))
+    before = snapshot(into := type("Own", (rl.PPO,), {})(env, hidden=(8,)))
     with pytest.raises(ValueError, match=r"tally is a .*Tally, and that class is not defined"):
         reloaded(agent, into, tmp_path)
     assert same(before, snapshot(into)) and not hasattr(into, "first")
+    with pytest.warns(UserWarning, match="lacks tally"):  # no code of the library's own could miss it
+        assert rl.load(tmp_path / "agent").first == 1
 
 
 def test_an_agent_still_copies_and_pickles_and_a_missing_super_call_is_named():
@@ -304,3 +306,74 @@ def test_an_agent_still_copies_and_pickles_and_a_missing_super_call_is_named():
     assert all(same(snapshot(x), snapshot(agent)) for x in (copy.deepcopy(agent), pickle.loads(pickle.dumps(agent))))
     with pytest.raises(ValueError, match=r"must start with super\(\).__init__"):
         type("Hasty", (rl.Agent,), {"__init__": lambda self, env: None})(Counter())
+
+
+class Given(Keeper):
+    def __init__(self, env, setting=1e-3):
+        super().__init__(env)
+        self.setting = setting
+
+
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+@pytest.mark.parametrize(
+    ("saved", "asked"),
+    [
+        (rl.schedules.Linear(1e-3, 0, 100), 1e-4),
+        (1e-3, rl.schedules.Linear(1e-3, 0, 100)),
+        (np.float64(1e-2), np.float64(1e-3)),
+        (1e-2, np.float64(1e-3)),
+        ((1, 2), (3, 4, 5)),
+        ({"a": 1}, {"b": 1}),
+        (None, torch.tanh),
+        (Path("one"), Path("two")),
+        pytest.param(Dotted(lr=1), Dotted(lr=2), id="dotted"),
+        (np.zeros(3), np.ones(3)),
+        (list(range(100)), list(range(1, 101))),
+    ],
+)
+def test_a_new_argument_of_any_kind_is_kept_also_after_a_second_save(saved, asked, tmp_path):
+    env = rl.make(Counter)
+    assert reloaded(Given(env, saved), Given(env, asked), tmp_path).setting is asked
+    child = reloaded(Given(env, saved), Given(env), tmp_path)
+    assert content(child.setting) == content(saved)
+    assert reloaded(child, Given(env, asked), tmp_path).setting is asked
+
+
+def test_an_argument_that_the_agent_has_changed_is_state(tmp_path):
+    agent = Given(env := rl.make(Counter), np.zeros(3))
+    agent.setting += 5
+    assert reloaded(agent, Given(env, np.ones(3)), tmp_path).setting.tolist() == [5, 5, 5]
+
+
+def test_a_list_that_the_caller_holds_is_filled_in_place(tmp_path):
+    agent, log = Given(env := rl.make(Counter), []), []
+    agent.setting.append(1)
+    assert reloaded(agent, Given(env, log), tmp_path).setting is log and log == [1]
+
+
+def test_flags_and_deleted_fields_come_back_and_a_replaced_fixture_is_named(tmp_path):
+    flag = enum.Flag("Flag", "A B")
+    kind = keeper(lambda: {"flag": flag.A, "box": types.SimpleNamespace(a=1, b=2), "dtype": torch.float32})
+    agent = kind(env := rl.make(Counter))
+    agent.flag |= flag.B
+    del agent.box.a
+    loaded = reloaded(agent, kind(env), tmp_path)
+    assert loaded.flag == flag.A | flag.B and vars(loaded.box) == {"b": 2}
+    agent.dtype = torch.float64
+    with pytest.warns(UserWarning, match="cannot hold dtype"):
+        rl.save(agent, tmp_path / "agent")
+
+
+def test_what_is_unsaved_is_not_rolled_back():
+    def fail(self):
+        self.failures += 1
+        raise RuntimeError
+
+    kind = keeper(lambda: {"failures": 0}, fail)
+    kind.unsaved = ("failures",)
+    with pytest.raises(RuntimeError):
+        rl.train(agent := kind(env := rl.make(Counter)), env, 2, progress=False)
+    assert agent.failures == 1

@@ -370,3 +370,12 @@ def test_a_signal_to_the_run_and_its_workers_saves_it(number, tmp_path):
         os.killpg(process.pid, number)
         assert process.stderr.read() == "Stopped. To go on: rlbook train runs/pole --resume\n"
     assert rl.load("runs/pole/checkpoints/latest.safetensors").history == rl.read_history("runs/pole")
+
+
+def test_a_run_goes_on_from_its_replay_and_not_from_a_later_best(tmp_path):
+    agent, checkpoints = rl.RandomAgent(rl.make("CartPole-v1")), rl.runs.Checkpoints(tmp_path)
+    for agent.steps, path in ((10, checkpoints.latest), (15, checkpoints.best)):
+        rl.save(agent, path)
+    assert checkpoints.newest() == checkpoints.latest
+    checkpoints.latest.unlink()
+    assert checkpoints.newest() == checkpoints.best

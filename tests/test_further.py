@@ -168,6 +168,8 @@ def changed(env):
     [
         (lambda: market(80), lambda: market(80), True),
         (lambda: rl.make("CartPole-v1", 2), lambda: gym.make("CartPole-v1"), True),
+        (*[lambda: gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))] * 2, True),
+        (*[lambda: gym.make_vec("CartPole-v1", 2, "sync")] * 2, True),
         (lambda: market(80), lambda: market(300), False),
         (lambda: market(80), lambda: changed(market(80)), False),
         (lambda: (mean := 80) and rl.make(lambda: Market(mean)), lambda: rl.make(lambda: Market(300)), False),

@@ -1,15 +1,15 @@
-import csv
-import io
 import json
 import multiprocessing
-import zipfile
+import os
+import subprocess
+import sys
 
 import psutil
 import pytest
-from mishaps import HEAD, NAMES, RIGHT, cells, doing, mishaps, notebook, with_td
+from mishaps import HEAD, NAMES, RIGHT, cells, doing, graded, mishaps, notebook, page, with_td, written, zipped
 
 import rlbook as rl
-from rlbook.classroom import submissions
+from rlbook.classroom import layouts, sent
 from rlbook.cli import main
 from rlbook.course import book, find
 from rlbook.course.checking import mark
@@ -17,26 +17,6 @@ from rlbook.course.notebooks import generate, to_bytes
 
 MISHAPS = mishaps()
 GOOD = MISHAPS["right"][0]
-
-
-def written(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    return folder
-
-
-def zipped(files):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return packed.getvalue()
-
-
-def graded(path, out, *more, chapter="04"):
-    assert main(["grade", str(path), "--chapter", chapter, "--out", str(out), *map(str, more)]) == 0
-    with (out / "grades.csv").open(encoding="utf-8", newline="") as file:
-        return {row["student"]: row for row in csv.DictReader(file)}
 
 
 @pytest.fixture(scope="module")
@@ -91,17 +71,13 @@ def test_one_students_files_and_their_analysis(tmp_path):
     assert "It depends." in page and "Rubric" not in page
 
 
-def test_marks_repeat_with_the_recorded_seed_and_a_slip_keeps_some(tmp_path):
-    chancy = with_td(f"{HEAD}{RIGHT} + (torch.rand(()) < 0.3) + (reward.sum() > 5)")
-    written(tmp_path / "in", {"a.ipynb": chancy, "b.ipynb": with_td(f"{HEAD}{RIGHT} + (discount == 0)")})
+def test_the_same_work_gets_the_same_mark_and_a_slip_keeps_some(tmp_path):
+    chances = "(torch.rand(()) < 0.2) + (__import__('numpy').random.default_rng().random() < 0.2) + (reward.sum() > 5)"
+    files = {f"{name}.ipynb": with_td(f"{HEAD}{RIGHT} + {chances}") for name in "abcdef"}
+    written(tmp_path / "in", files | {"slip.ipynb": with_td(f"{HEAD}{RIGHT} + (discount == 0)")})
     first = graded(tmp_path / "in", tmp_path / "out")
-    assert (
-        graded(
-            tmp_path / "in", tmp_path / "out", "--seed", json.loads((tmp_path / "out/grading.json").read_text())["seed"]
-        )
-        == first
-    )
-    assert 0.3 <= float(first["b"]["td_errors"]) <= 0.8
+    assert graded(tmp_path / "in", tmp_path / "again") == first and len({first[x]["total"] for x in "abcdef"}) == 1
+    assert 0.3 <= float(first["slip"]["td_errors"]) <= 0.8
 
 
 @pytest.mark.parametrize(
@@ -216,9 +192,14 @@ def test_names_and_answers_stay_text_and_inside_the_output(tmp_path):
 
 
 def test_what_a_submission_leaves_behind_is_cleared_away(tmp_path):
-    child = "__import__('subprocess').Popen(['sleep', '99']).pid"
+    child = "__import__('os').fork() or __import__('time').sleep(99)"
     note = f"open('litter', 'w'); print({child}, file=open({str(tmp_path / 'pids')!r}, 'a'))"
-    assert graded(written(tmp_path / "in", {"a.ipynb": doing(note)}), tmp_path / "in" / "out")["a"]["total"] == "5"
+    assert (
+        graded(written(tmp_path / "in", {"a.ipynb": doing(note)}), tmp_path / "in" / "out", "--memory=9999")["a"][
+            "total"
+        ]
+        == "5"
+    )
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     _, alive = psutil.wait_procs([x for x in psutil.process_iter() if x.pid in pids], 0.5)
     assert all(x.status() == psutil.STATUS_ZOMBIE for x in alive) and not list(tmp_path.rglob("litter"))
@@ -227,10 +208,10 @@ def test_what_a_submission_leaves_behind_is_cleared_away(tmp_path):
 
 
 def test_limits_on_size_and_count(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(submissions, "LARGEST", 100_000)
+    monkeypatch.setattr(sent, "LARGEST", 100_000)
     path = written(tmp_path, {"in.zip": zipped({"big.ipynb": b" " * 100_001, "fine.ipynb": GOOD})}) / "in.zip"
     assert [row["status"] for row in graded(path, tmp_path / "out").values()] == ["too large", "ok"]
-    monkeypatch.setattr(submissions, "MOST_STUDENTS", 1)
+    monkeypatch.setattr(layouts, "MOST_STUDENTS", 1)
     assert main(["grade", str(path), "--chapter=4", f"--out={tmp_path}/x"]) and "limit is 1" in capsys.readouterr().err
 
 
@@ -241,6 +222,12 @@ def test_limits_on_size_and_count(tmp_path, monkeypatch, capsys):
         ("mine --chapter 04 --out out", "holds no submission"),
         ("mine/grades.csv --chapter 04 --out out", "neither a zip nor a notebook"),
         ("in --chapter 99 --out out", "no chapter '99'"),
+        ("in --chapter 00 --out out", "no exercise to mark"),
+        ("in --chapter 04 --out in", "folder of submissions itself"),
+        ("in --chapter 04 --out out --add", "no grading to add to"),
+        ("in --chapter 04 --out out --layout canvas", "No file is named as Canvas"),
+        ("in --chapter 04 --out out --column Homework", "Give that export"),
+        ("in --chapter 04 --out out --roster mine/grades.csv --encoding klingon", "no encoding 'klingon'"),
         ("in --chapter 04 --out mine", "did not write"),
         ("in --chapter 04 --out out --timeout 0", "above 0"),
         ("in --chapter 04 --out out --roster mine/grades.csv", "no header"),
@@ -283,3 +270,34 @@ def test_a_learner_sees_which_exercises_pass(tmp_path, capsys):
     first, second, third, total = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
     assert (first, second) == ("04_advantages 4 of 5 wrong: td_errors", "05_a2c 0 of 4")
     assert "cannot be read" in third and total.startswith("4 of 9 exercises pass")
+
+
+def test_feedback_says_what_is_true(tmp_path):
+    wrong, borrow = f"{HEAD}return reward + discount * next_value", 'td_errors = rl.borrow("td_errors")'
+    gae = "def gae(r, v, nv, d, last, lam):\n"
+    gae += "    return rl.estimators.discounted_sum(td_errors(r, v, nv, d), d * lam * ~last)"
+    files = {
+        "typo.ipynb": with_td(f"{HEAD}return reward + discount * next_val - value"),
+        "borrowed.ipynb": with_td(wrong, "rl.check(td_errors)", borrow),
+        "built on.ipynb": notebook([wrong, gae, "rl.check(gae)"]),
+        "carol.py": b"x = 1",
+    }
+    rows = graded(written(tmp_path / "in", files), out := tmp_path / "out")
+    assert "'next_val' is not defined" in page(out, "typo") and "grader" not in page(out, "typo")
+    assert rows["borrowed"]["status"] == "borrowed" and "You return the one-step target" in page(out, "borrowed")
+    assert "The fault is in your td_errors" in page(out, "built_on") and rows["built on"]["gae"] == "0"
+    assert "What came is carol.py. Send the notebook" in page(out, "carol")
+
+
+def test_several_chapters_are_marked_together(tmp_path):
+    files = {"a/03_policy_gradients.ipynb": notebook(cells(chapter="03")), "a/04_advantages.ipynb": GOOD}
+    rows = graded(written(tmp_path / "in", files | {"b/04_advantages.ipynb": GOOD}), tmp_path / "out", "--chapter=3")
+    assert rows["a"]["total"] == rows["a"]["max_points"] != rows["b"]["total"] == "5"
+
+
+def test_it_prints_where_the_output_has_few_characters(tmp_path):
+    written(tmp_path, {"in/शर्मा.ipynb": GOOD, "in/Zoë.ipynb": GOOD, "roster.csv": "name\nZoë\n".encode()})
+    command = [sys.executable, "-m", "rlbook", "grade", "in", "--chapter=04", "--out=out", "--roster=roster.csv"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert ended.returncode == 0 and b"Layout: files, with 2 students." in ended.stdout, ended.stderr
+    assert (tmp_path / "out/grades.csv").read_bytes().startswith(b"\xef\xbb\xbfstudent,")

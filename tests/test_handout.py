@@ -1,5 +1,7 @@
 """Handing notebooks out, bringing them up to date, and checking an installation."""
 
+import contextlib
+import copy
 import json
 import zipfile
 
@@ -8,7 +10,7 @@ import pytest
 import torch
 
 from rlbook.cli import main
-from rlbook.course import answers, book, doctor, handout
+from rlbook.course import book, building, doctor, handout
 from rlbook.course.notebooks import SOLUTION
 
 SOURCE = """# %% [markdown]
@@ -73,7 +75,7 @@ def test_an_update_never_touches_answers_and_carries_them_into_the_new_edition(t
         assert received(tmp_path, SOURCE.replace("A problem", "Third")) == ["exam.ipynb", "exam.update1.ipynb"]
     assert len(received(tmp_path, SOURCE.replace("A problem", "Fourth"))) == 3 and path.read_bytes() == work
     new = nbformat.read(tmp_path / "work/exam.update2.ipynb", 4)
-    exec("\n".join(answers.code_cells(tmp_path / "work/exam.update2.ipynb")), found := {})
+    exec("\n".join(cell.source for cell in new.cells if cell.cell_type == "code"), found := {})
     assert found["double"](4) == 8 and "Fourth" in new.cells[0].source and new.cells[-1].source.endswith("Mine")
 
 
@@ -128,3 +130,79 @@ def test_the_doctor_gives_a_mend_for_each_failure(tmp_path, monkeypatch):
     }
     assert problems.keys() == mends.keys() and "absent-package is missing" in problems["packages"]
     assert all(mend.removesuffix(".*") in problems[name] for name, mend in mends.items())
+
+
+@pytest.mark.parametrize(
+    ("begin", "end"),
+    [
+        ("# Begin solution", "# End solution"),
+        ("### BEGIN SOLUTION ###", "### END SOLUTION ###"),
+        ("#begin_solution ", "#end_solution"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_markers_as_people_type_them_blank_the_solution(begin, end, encoding, tmp_path):
+    text = SOURCE.replace("# BEGIN SOLUTION", begin).replace("# END SOLUTION", end).replace("    ", "\t")
+    (tmp_path / "exam.py").write_text(text, encoding=encoding, newline="\r\n")
+    assert b"2 * x" not in (content := handout.blank(["exam.py"])["exam.ipynb"]) and b"double is yours" in content
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SOURCE.replace("# BEGIN SOLUTION", "").replace("# END SOLUTION", ""),
+        SOURCE + "\n# %%\ndef triple(x):\n    # solution starts\n    return 3 * x\n",
+        SOURCE + "\n# %%\ndef triple(x):\n    return 3 * x  # SOLUTION\n",
+        SOURCE + "\n# %%\ndef triple(x):\n    return 3 * x\n",
+        SOURCE + "\n# %%\nrl.course.Exercise('half', 'exam', lambda x: x / 2)\n",
+        SOURCE + "# Begin solution\n# Because.\n# End solution\n",
+    ],
+)
+def test_a_solution_that_might_go_out_is_refused(text, tmp_path):
+    (tmp_path / "exam.py").write_text(text)
+    (tmp_path / "checks.py").write_text('rl.course.Exercise(\n    "triple", "exam")')
+    assert main(["handout", "exam.py", "--out", "week.zip"]) == 1 and not (tmp_path / "week.zip").exists()
+
+
+def test_a_helper_goes_out_whole_and_is_named(tmp_path, capsys):
+    (tmp_path / "exam.py").write_text(SOURCE + "\n# %%\ndef draw(\n    x,\n):\n    print(x)\n")
+    assert main(["handout", "exam.py", "--out", "week"]) == 0 and "the whole code of draw." in capsys.readouterr().out
+
+
+def test_making_a_zip_again_keeps_what_was_added_to_it(tmp_path):
+    assert main(["handout", "exam.py", "--out", "week.zip"]) == 0
+    with zipfile.ZipFile("week.zip", "a") as archive:
+        archive.writestr("slides/week.pdf", "slides")
+        archive.writestr("demo.ipynb", "mine")
+    (tmp_path / "exam.py").write_text(SOURCE.replace("A problem", "Mended"))
+    assert main(["handout", "exam.py", "--out", "week.zip"]) == 0
+    with zipfile.ZipFile("week.zip") as archive:
+        assert (archive.read("slides/week.pdf"), archive.read("demo.ipynb")) == (b"slides", b"mine")
+        assert b"Mended" in archive.read("exam.ipynb") and len(archive.namelist()) == 4
+
+
+def test_an_install_line_is_real_or_absent():
+    assert b"pip install" not in handout.blank(["04"])["04_advantages.ipynb"]
+    assert main(["handout", "04", "--out", "week.zip", "--install", "git+URL"]) == 1
+
+
+@pytest.mark.parametrize("where", ["a new cell", "prose", "an exercise", None])
+def test_building_erases_nothing_that_was_typed(where, tmp_path, monkeypatch):
+    def run(notebook, budget):
+        for cell in (notebook := copy.deepcopy(notebook)).cells:
+            cell.metadata.papermill = {"duration": 1}
+        return notebook
+
+    monkeypatch.setattr(book, "WORKED", tmp_path)
+    monkeypatch.setattr(building, "execute", run)
+    building.build(source := tmp_path / "exam.py")
+    notebook = nbformat.read(path := tmp_path / "exam.ipynb", 4)
+    if where == "a new cell":
+        notebook.cells.append(nbformat.v4.new_markdown_cell("My note"))
+    elif where:
+        notebook.cells[0 if where == "prose" else -2].source += "\n# My note"
+    nbformat.write(notebook, path)
+    source.write_text(SOURCE.replace("A problem", "Mended").replace("2 * x", "x + x"))
+    with pytest.raises(ValueError, match="would erase") if where else contextlib.nullcontext():
+        building.build(source)
+    assert ("My note" if where else "x + x") in path.read_text()

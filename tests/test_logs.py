@@ -341,3 +341,10 @@ def test_a_metrics_name_is_text_in_the_log_and_comes_back(tmp_path):
     cells = [row[1] for row in csv.reader((tmp_path / "log.csv").read_text().splitlines())]
     assert not [x for cell in cells for x in cell.split(";") if x.strip()[0] in "=+-@"]
     assert rl.read_history(tmp_path) == agent.history and not list(tmp_path.glob("log.csv.*"))
+
+
+def test_a_monitor_file_that_was_sorted_by_return_is_no_string_of_restarts(tmp_path):
+    times = np.random.default_rng(0).permutation(20)
+    (tmp_path / "monitor.csv").write_text("r,l,t\n" + "".join(f"{r},1,{t}\n" for r, t in enumerate(times)))
+    (tmp_path / "progress.txt").write_text("Tried a lower rate.\n")
+    assert rl.read_history(tmp_path)["episode_return"].values.tolist() == np.argsort(times).tolist()

@@ -1,3 +1,5 @@
+import inspect
+
 import nbformat
 import pytest
 import torch
@@ -31,8 +33,9 @@ def write(tmp_path, monkeypatch):
         ["TABLE = {}\nTABLE['one'] = 1", RIGHT + " * TABLE['one']"],
         ["try:\n    import torch\nexcept ImportError:\n    pass", RIGHT + " * torch.ones(())"],
         ["td_errors = lambda r, v, n, d: r + d * n - v"],
+        ["ONES = []\nfor x in range(2):\n    ONES.append(x)", RIGHT + " * sum(ONES)", "sum = 0"],
     ],
-    ids=["plain", "duplicates", "noise", "later helper", "constants", "item", "guarded import", "lambda"],
+    ids=["plain", "duplicates", "noise", "later helper", "constants", "item", "guarded import", "lambda", "loop"],
 )
 def test_an_answer_is_found_with_what_it_uses(cells, write, capsys):
     write(*cells)
@@ -72,3 +75,17 @@ def test_a_damaged_notebook(write, tmp_path):
 def test_a_borrowed_answer_stays_borrowed(write, capsys):
     write("import rlbook as rl", BLANK, 'td_errors = rl.borrow("td_errors")')
     assert rl.recall("td_errors").borrowed and "earns no marks" in capsys.readouterr().out
+
+
+def test_helpers_and_earlier_answers_come_along_and_nothing_else_is_touched(write, tmp_path, capsys):
+    (tmp_path / "helpers.py").write_text("def one(): return 1")
+    (tmp_path / "notes.txt").write_text("mine")
+    write("import helpers\nopen('notes.txt', 'w'); torch.manual_seed(1)", RIGHT + " * helpers.one()")
+    later = "td = rl.recall('td_errors')\n"
+    later += "def probability_ratio(new, old):\n    return td(0, 0, (new - old.detach()).exp(), 1)"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(later)]), "06_ppo.ipynb")
+    before = torch.get_rng_state()
+    assert rl.recall("probability_ratio")(torch.zeros(()), torch.zeros(())) == 1
+    assert "Using your td_errors" in capsys.readouterr().out and torch.get_rng_state().equal(before)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert inspect.getsource(rl.recall("td_errors")).startswith(RIGHT)

@@ -87,7 +87,7 @@ def test_no_value_is_passed_over_for_its_type(value, place, tmp_path):
     run(1)
     assert len(run(1, seeds=3).runs) == 3
     before = (tmp_path / "study.json").read_bytes()
-    with pytest.raises(ValueError, match=r"has changed|is new"):
+    with pytest.raises(ValueError, match=r"has changed|is new|is now"):
         run(2)
     assert (tmp_path / "study.json").read_bytes() == before
 
@@ -204,3 +204,41 @@ def test_version_1_resumes_where_it_recorded_all_and_asks_where_it_did_not(tmp_p
         study(found["passed_over"], folder / "passed_over.json")
     for trust in (["settings"], []):  # from then on it is recorded
         assert study(found["passed_over"], folder / "passed_over.json", trust=trust).seeds() == [0, 1]
+
+
+READERS = {
+    "a module that is handed on": "import own.settings as s\ndef f(): return getattr(s, 'X')",
+    "a relative import": "from own.inner import f",
+    "a module that is imported late": "def f():\n    from own import settings\n    return settings.X",
+    "a lambda on two lines": "f = (\n    lambda:\n        @\n)",
+    "a variable": "import os\ndef f(): return os.environ['OWN_X']",
+    "an env that is pickled by its arguments": "import gymnasium as gym\nclass Own(gym.Env, gym.utils.EzPickle): pass\n"
+    "env = Own()\nenv.gravity = -@\ndef f(): return env",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_value_counts_however_it_is_reached(reader, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/__init__.py").touch()
+    (tmp_path / "own/inner.py").write_text("def f():\n    from .settings import X\n    return X")
+    found = []
+    for value in "112":
+        (tmp_path / "own/settings.py").write_text(f"X = {value}")
+        monkeypatch.setenv("OWN_X", value)
+        found.append(digests({"it": cell(tmp_path, READERS[reader].replace("@", value))["f"]}))
+        for name in [name for name in sys.modules if name.split(".")[0] == "own"]:
+            del sys.modules[name]
+    assert found[0] == found[1] != found[2] and "cannot be compared" not in found[0].values()
+
+
+def test_neither_a_lambdas_neighbours_nor_numpys_global_generator_count(tmp_path):
+    found = []
+    for seeds in (1, 2):
+        text = (
+            f"import numpy, scipy.stats\nnumpy.random.seed({seeds})\nd = scipy.stats.norm()\nf, n = lambda: d, {seeds}"
+        )
+        found.append(digests({"it": cell(tmp_path, text)["f"]}))
+    assert found[0] == found[1]

@@ -1,17 +1,12 @@
-"""From what became of each try, to a student's marks."""
+"""A student's marks, and a class's."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
-MISHAPS = {
-    "timeout": "It ran out of time. Look for an endless loop.",
-    "memory": "It used too much memory.",
-    "output": "It printed or wrote too much. Look for a print in an endless loop.",
-    "input": "It asked for input, which nobody is there to give. Remove input() or breakpoint().",
-    "exit": "It ended the program. Remove exit() or sys.exit().",
-    "crashed": "It crashed Python.",
-}
-ORDER = ["passed", "borrowed", *MISHAPS, "wrong", "blank", "absent"]  # among tries with equal marks, what to report
+from rlbook.course.rerun.marks import MISHAPS, ranked
+from rlbook.course.rerun.task import Limits, Message
+
+ABSENT = ("missing", "unmatched")  # the statuses of rows that stand for a person on the roster, and for no file
 
 
 @dataclass
@@ -31,20 +26,25 @@ class Result:
     remarks: list[str] = field(default_factory=list)
     marks: dict[str, Mark] = field(default_factory=dict)
     analysis: str = ""
+    name: str = ""  # this and `id` are what Canvas or Moodle gave
+    id: str = ""
+    files: list[str] = field(default_factory=list)
+    digest: str = ""
+    page: str = ""  # the name of its feedback
+    edited: float | None = None  # the total that the instructor has typed into grades.csv
 
     @property
     def total(self) -> float:
-        return round(sum(mark.points for mark in self.marks.values()), 2)
+        return round(sum(x.points for x in self.marks.values()), 2) if self.edited is None else self.edited
 
-    def take(self, messages: list[dict[str, Any]], points: dict[str, float]) -> None:
+    def take(self, messages: list[Message], points: dict[str, float]) -> None:
         """Each exercise gets its best try."""
         for name, worth in points.items():
-            tries = [_mark(message, worth) for message in messages if message.get("exercise") == name]
-            best = self.marks[name] = min(tries or [Mark()], key=lambda x: (-x.points, ORDER.index(x.status)))
-            if best.status not in ("passed", "borrowed") and any(x.status == "borrowed" for x in tries):
-                self.remarks.append(f"{name} is also borrowed. The marks are for the student's own try.")
-        # One that belongs to no exercise came before the first try.
+            self.marks[name] = _best(ranked(messages, name), worth)
+        # One that belongs to no exercise ended the notebook early.
         statuses = [x["status"] for x in messages if "exercise" not in x and "status" in x]
+        if statuses and any(x.status != "passed" for x in self.marks.values()):
+            self.remarks.append(f"Its cells were stopped too often for it to be run to the end. {MISHAPS[statuses[0]]}")
         statuses += ["crashed" for x in messages if "broken" in x] + [x.status for x in self.marks.values()]
         self.status = next((x for x in (*MISHAPS, "borrowed") if x in statuses), self.status)
         if self.status == "ok" and set(statuses) == {"blank"}:
@@ -54,7 +54,41 @@ class Result:
             self.remarks.append("It defines none of this chapter's exercises. Is it the right notebook?")
 
 
-def _mark(message: dict[str, Any], worth: float) -> Mark:
-    status = message["status"]
-    text = MISHAPS.get(status) or message["message"]
-    return Mark(status, round(worth * message.get("share", 0), 2), text, message.get("mistake"))
+def _best(tries: list[Message], worth: float) -> Mark:
+    if not tries:
+        return Mark()
+    best = tries[0]
+    mark = Mark(best["status"], round(worth * best.get("share", 0), 2), best["message"], best.get("mistake"))
+    own = next((x for x in tries if x["status"] not in ("borrowed", "blank")), None)
+    if own and best["status"] == "borrowed":
+        mark.message += f"\n\nOn your own attempt:\n{own['message']}"
+        mark.mistake = own.get("mistake")
+    elif best["status"] != "passed" and own and any(x["status"] == "borrowed" for x in tries):
+        mark.message += "\n\nYou also borrowed the book's answer. These marks are for your own attempt."
+    return mark
+
+
+@dataclass
+class Grades:
+    chapter: str
+    seed: int
+    limits: Limits
+    points: dict[str, float]
+    results: list[Result]
+    remarks: list[str]
+    layout: str = ""
+    is_secret: bool = False  # whether it has cases that students should neither see nor probe
+    show_cases: bool = False
+    roster: str | None = None  # its file's name
+    column: str | None = None
+
+    @property
+    def most(self) -> float:
+        return round(sum(self.points.values()), 2)
+
+    def mistakes(self) -> list[tuple[int, str, str]]:
+        """How many students made each mistake, in which exercise, commonest first."""
+        marks = ((name, mark) for result in self.results for name, mark in result.marks.items())
+        wrong = ((name, mark) for name, mark in marks if mark.status == "wrong" or mark.mistake)
+        made = Counter((name, mark.mistake or "No known mistake fits.") for name, mark in wrong)
+        return sorted(((count, *key) for key, count in made.items()), key=lambda row: (-row[0], row[1:]))

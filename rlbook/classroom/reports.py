@@ -5,101 +5,105 @@ import io
 import json
 import re
 import shutil
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from rlbook import __version__
-from rlbook.classroom.marks import Mark, Result
-from rlbook.classroom.supervising import Limits
-from rlbook.files import write_atomically
-from rlbook.tables import as_text
+from rlbook.classroom import output
+from rlbook.classroom.marks import Grades, Mark, Result
+from rlbook.tables import as_text, from_text, key
 
-VERSION = 1
-OURS = ("grades.csv", "mistakes.csv", "index.html", "feedback", "gradescope")
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
 PAGES.filters["g"] = "{:g}".format
 
-
-@dataclass
-class Grades:
-    chapter: str
-    seed: int
-    limits: Limits
-    points: dict[str, float]
-    results: list[Result]
-    remarks: list[str]
-
-    @property
-    def most(self) -> float:
-        return round(sum(self.points.values()), 2)
-
-    def mistakes(self) -> list[tuple[int, str, str]]:
-        """How many students made each mistake, in which exercise, commonest first."""
-        marks = ((name, mark) for result in self.results for name, mark in result.marks.items())
-        made = Counter((name, x.mistake or "No known mistake fits.") for name, x in marks if x.status == "wrong")
-        return sorted(((count, *key) for key, count in made.items()), key=lambda row: (-row[0], row[1:]))
+Rows = list[list[Any]]
 
 
-def require_own(out: Path) -> None:
-    """Refuse a folder in which grading would replace something that it did not write."""
-    if out.is_file():
-        raise ValueError(f"{out} is a file. Give a folder for --out.")
-    if not (out / "grading.json").exists() and (taken := [name for name in OURS if (out / name).exists()]):
-        raise ValueError(f"{out} has a {taken[0]} that rlbook did not write. Give another folder for --out.")
+def write(grades: Grades, out: Path, book: tuple[str, Rows] | None, earlier: output.Earlier | None) -> Path | None:
+    """Results that are `earlier`'s own keep their rows and pages. Returns where an earlier grading has gone."""
+    draft = out / output.DRAFT
+    kept = {id(x) for x in earlier.grades.results} if earlier else set()
+    for folder in ("feedback", "gradescope") if earlier else ():
+        if (out / folder).is_dir():
+            shutil.copytree(out / folder, draft / folder, symlinks=True)
+    name_pages(grades.results, taken={x.stem for x in draft.glob("feedback/*")})
+    for result in (x for x in grades.results if id(x) not in kept):
+        page = PAGES.get_template("feedback.html").render(g=grades, result=result)
+        _write(draft / "feedback" / f"{result.page}.html", page)
+        _write(draft / "gradescope" / result.page / "results.json", _gradescope(grades, result))
+    if len(grades.results) == 1:  # as on Gradescope, which grades one submission at a time
+        _write(draft / "results.json", _gradescope(grades, grades.results[0]))
+    # With this mark in front, Excel takes a file for UTF-8.
+    _write(draft / "grades.csv", "\ufeff" + _table(_rows(grades, earlier, kept)))
+    _write(draft / "mistakes.csv", "\ufeff" + _table([["students", "exercise", "mistake"], *grades.mistakes()]))
+    if book:
+        _write(draft / book[0], _table(book[1], keep=("-",)))  # Moodle's sign for an empty date
+    _write(draft / "index.html", PAGES.get_template("class.html").render(g=grades))
+    record = {"format": "rlbook grading", "version": output.VERSION, "rlbook": __version__} | asdict(grades)
+    _write(draft / "grading.json", json.dumps(record, indent=1))
+    return output.publish(out)
 
 
-def write(grades: Grades, out: Path) -> None:
-    record = {"format": "rlbook grading", "version": VERSION, "rlbook": __version__} | asdict(grades)
-    _write(out / "grading.json", json.dumps(record, indent=1))
-    rows: list[list[Any]] = [["student", "total", "max_points", "status", *grades.points]]
-    for x in grades.results:
-        rows.append(
-            [x.student, x.total, grades.most, x.status, *(x.marks.get(n, Mark()).points for n in grades.points)]
-        )
-    _write(out / "grades.csv", _table(rows))
-    _write(out / "mistakes.csv", _table([["students", "exercise", "mistake"], *grades.mistakes()]))
-    for folder in ("feedback", "gradescope"):
-        shutil.rmtree(out / folder, ignore_errors=True)
-    names = _file_names(grades.results)
-    for result, name in zip(grades.results, names, strict=True):
-        _write(out / "feedback" / f"{name}.html", PAGES.get_template("feedback.html").render(g=grades, result=result))
-        _write(out / "gradescope" / name / "results.json", json.dumps(_gradescope(grades, result), indent=1))
-    if len(names) == 1:  # as on Gradescope, which grades one submission at a time
-        _write(out / "results.json", json.dumps(_gradescope(grades, grades.results[0]), indent=1))
-    _write(out / "index.html", PAGES.get_template("class.html").render(g=grades, names=names))
+def _rows(grades: Grades, earlier: output.Earlier | None, kept: set[int]) -> Rows:
+    header = ["student", "total", "max_points", "status", *grades.points]
+    old = {name: list(map(from_text, row)) for name, row in earlier.rows.items()} if earlier else {}
+    columns = list(map(from_text, earlier.header)) if earlier else header
+    ours = {key(name): index for index, name in reversed(list(enumerate(header)))}
+    rows: Rows = [columns]
+    for result in grades.results:
+        before = old.pop(output.row_name(result.student), [""] * len(columns))
+        points = (result.marks.get(name, Mark()).points for name in grades.points)
+        row = [result.student, result.total, grades.most, result.status, *points]
+        if not earlier:
+            rows.append(row)
+        elif id(result) in kept and any(before):
+            rows.append([_as_typed(cell) for cell in before])
+        else:  # the instructor's own columns stay
+            cells = zip(map(key, columns), before, strict=True)
+            rows.append([row[ours[name]] if name in ours else _as_typed(cell) for name, cell in cells])
+    gone = {output.row_name(x.student) for x in earlier.grades.results} if earlier else set()
+    return rows + [
+        list(map(_as_typed, row)) for name, row in old.items() if name not in gone
+    ]  # rows that were typed in
+
+
+def _as_typed(cell: str) -> Any:
+    return float(cell) if re.fullmatch(r"-\d+(\.\d+)?", cell) else cell  # a penalty is no formula
 
 
 def _write(path: Path, text: str) -> None:
-    write_atomically(path, text.encode(errors="replace"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # it may be a link to a file of the instructor's
+    path.write_bytes(text.encode(errors="replace"))
 
 
-def _table(rows: list[Any]) -> str:
+def _table(rows: list[Any], keep: tuple[str, ...] = ()) -> str:
     def cell(value: Any) -> str:
         if not isinstance(value, str):
             return f"{value:g}"
-        return as_text(re.sub(r"[\x00-\x1f]", " ", value))
+        return value if value in keep else as_text(re.sub(r"[\x00-\x1f]", " ", value))
 
     csv.writer(text := io.StringIO()).writerows([map(cell, row) for row in rows])
     return text.getvalue()
 
 
-def _file_names(results: list[Result]) -> list[str]:
-    """One for each student, safe and different on any file system."""
-    names, taken = [], set[str]()
-    for result in results:
+def name_pages(results: list[Result], taken: set[str]) -> None:
+    """Give each result that has none a file name, safe and different on any file system."""
+    taken = {name.casefold() for name in [*taken, *(x.page for x in results if x.page)]}
+    for result in (x for x in results if not x.page):
         name = re.sub(r"[^\w-]+", "_", result.student)[:50].strip("_-") or "student"
         while name.casefold() in taken or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name, re.I):
             name = f"{name[:50]}_{len(taken)}" if not name.endswith(f"_{len(taken)}") else f"{name}_"
-        names.append(name)
+        result.page = name
         taken.add(name.casefold())
-    return names
 
 
-def _gradescope(grades: Grades, result: Result) -> dict[str, Any]:
+def _gradescope(grades: Grades, result: Result) -> str:
+    # A student who saw each score at once could probe private cases by submitting again and again.
+    visibility = "after_published" if grades.is_secret and not grades.show_cases else "visible"
     tests = [
         {
             "name": name,
@@ -107,13 +111,16 @@ def _gradescope(grades: Grades, result: Result) -> dict[str, Any]:
             "max_score": grades.points[name],
             "status": "passed" if mark.status == "passed" else "failed",
             "output": mark.message,
+            "visibility": visibility,
         }
         for name, mark in result.marks.items()
     ]
-    return {
+    record = {
         "score": result.total,
         "output": " ".join([f"Status: {result.status}.", *result.remarks]),
         **dict.fromkeys(["output_format", "test_output_format", "test_name_format"], "text"),
-        "extra_data": {"seed": grades.seed},
+        "visibility": visibility,
+        "stdout_visibility": "hidden",
         "tests": tests,
     }
+    return json.dumps(record, indent=1)

@@ -1,7 +1,9 @@
 """Running a chapter under papermill, and keeping its outputs as the worked notebook."""
 
+import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +12,9 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from rlbook import terminal
 from rlbook.course import book
+from rlbook.course.cells import cell_id, read_cells
 from rlbook.course.exercise import find
 from rlbook.course.notebooks import generate, to_bytes
 from rlbook.files import write_atomically
@@ -29,7 +33,8 @@ def execute(
     try:
         import papermill
     except ImportError:
-        raise ValueError('Running chapters needs papermill. In the checkout: pip install -e ".[test]"') from None
+        install = terminal.command(sys.executable, "-m", "pip", "install", "-e", ".[test]")
+        raise ValueError(f"Running chapters needs papermill. In the checkout: {install}") from None
 
     with tempfile.TemporaryDirectory() as scratch, _environment(RLBOOK_STRICT="1", JUPYTER_PREFER_ENV_PATH="1"):
         folder = Path(scratch)
@@ -62,16 +67,41 @@ def build(source: Path) -> list[float]:
     """Run a chapter at full size and rewrite its worked notebook. Returns each cell's seconds."""
     if not book.IS_CHECKOUT:
         raise ValueError("rlbook build rewrites the worked notebooks of a checkout. Clone the repository to use it.")
-    worked = generate(source, solved=True)
+    worked, path = generate(source, solved=True), book.WORKED / f"{source.stem}.ipynb"
+    _require_unedited(path, worked)
     executed = execute(worked, "full")
+    _require_unedited(path, worked)  # it may have been open all the while
+    # Every other cell's id is a digest of its text. An exercise's is that of its source, with the markers.
+    worked.metadata = {
+        **worked.metadata,
+        "rlbook": {"built": [cell_id(x.source, 0) for x in worked.cells if _is_exercise(x)]},
+    }
     outputs = {cell.id: cell.get("outputs") for cell in executed.cells}
     for count, cell in enumerate((cell for cell in worked.cells if cell.cell_type == "code"), 1):
         cell.execution_count, cell.outputs = count, static(outputs[cell.id], count)
     content = to_bytes(worked)
     if len(content) > SIZE_LIMIT:
         raise ValueError(f"{source.stem} would take {len(content):,} bytes, over {SIZE_LIMIT:,}. Show fewer figures.")
-    write_atomically(book.WORKED / f"{source.stem}.ipynb", content)
+    write_atomically(path, content)
     return seconds(executed)
+
+
+def _is_exercise(cell: NotebookNode) -> bool:
+    return any(tag.startswith("exercise:") for tag in cell.metadata.get("tags", ()))
+
+
+def _require_unedited(path: Path, new: NotebookNode) -> None:
+    """Refuse to replace a cell that neither the last build wrote, nor this one will."""
+    if not path.exists():
+        return
+    cells = read_cells(content := path.read_bytes(), path.name)
+    ours = {*json.loads(content).get("metadata", {}).get("rlbook", {}).get("built", ())}
+    ours |= {cell_id(cell.source, 0) for cell in new.cells}
+    if typed := [x.text for x in cells if x.text.strip() and cell_id(x.text, 0) not in ours and not x.is_as_handed_out]:
+        raise ValueError(
+            f"{path} has a cell that was typed or changed in it, starting {typed[0].strip()[:60]!r}. Building would "
+            "erase that. Put it into the chapter's source, or move the notebook elsewhere, and build again."
+        )
 
 
 def static(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:

@@ -7,6 +7,7 @@ import io
 import traceback
 import warnings
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ import torch
 from torch import Tensor
 
 from rlbook.course.comparing import NUMERIC, difference, size, text
-from rlbook.course.exercise import Answer, Case, Exercise
+from rlbook.course.exercise import Answer, Case, Exercise, all_exercises, find
 from rlbook.course.originality import Watch
+from rlbook.course.reading import names_read
 from rlbook.validation import users_frames
 
 # What to do about the errors that torch words worst.
@@ -60,7 +62,7 @@ class Verdict:
     """What a check found.
 
     `status` is "passed", "blank", "wrong" or "borrowed". `mistake` is the known one's message, if any fits.
-    `errors` names the types of the exceptions that the answer raised.
+    `errors` names the types of the exceptions that the answer raised. `summary` is a failure's message with no case.
     """
 
     exercise: str
@@ -70,6 +72,7 @@ class Verdict:
     message: str
     mistake: str | None = None
     errors: frozenset[str] = frozenset()
+    summary: str = ""
 
     def _ipython_display_(self) -> None:
         pass  # `check` has printed it already
@@ -103,6 +106,7 @@ def examine(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
 
     mistake, certain = _diagnose(exercise, cases, given, first)
     lines = [f"✗ {name} passes {passed} of {len(cases)} cases.", ""]
+    summary = [lines[0], mistake if certain else None, _crash(given[first].error, briefly=True)]
     if mistake:
         lines += [mistake if certain else f"On the case below, your answer matches this mistake: {mistake}", ""]
     lines += [
@@ -115,7 +119,8 @@ def examine(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
         lines += ["", "Your code printed, on this case:", given[first].printed[:2000].rstrip()]
     lines += ["", f'rl.hint("{name}") gives a hint.']
     errors = frozenset(type(outcome.error).__name__ for outcome in given if outcome.error)
-    return Verdict(name, "wrong", passed, len(cases), "\n".join(lines), mistake, errors)
+    brief = "\n\n".join(filter(None, summary))
+    return Verdict(name, "wrong", passed, len(cases), "\n".join(lines), mistake, errors, brief)
 
 
 def mark(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
@@ -123,11 +128,35 @@ def mark(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
     watch = Watch(exercise, answer)
     report = examine(exercise, watch.wrapped(), seed)
     if report.status == "borrowed" or not report.passed or not (lender := watch.lender()):
-        return report
+        return _with_its_cause(exercise, answer, report, seed) if report.status == "wrong" else report
     message = f"{exercise.name} leaves its work to the library's {lender}, so it earns no marks."
     if report.status == "wrong":
-        return replace(report, passed=0, message=f"{message}\n\n{report.message}")
+        return replace(report, passed=0, message=f"{message}\n\n{report.message}", summary=message)
     return Verdict(exercise.name, "borrowed", 0, report.total, message)
+
+
+def _with_its_cause(exercise: Exercise, answer: Answer, report: Verdict, seed: int) -> Verdict:
+    """An answer may be right, and fail only because it calls the learner's wrong answer to another exercise."""
+    methods = vars(answer).values() if isinstance(answer, type) else [answer]
+    names: dict[str, Any] = next((x.__globals__ for x in methods if isinstance(x, FunctionType)), {})
+    called = sorted(names_read(answer, names) & names.keys() & all_exercises().keys() - {exercise.name})
+    own = {name: names[name] for name in called if examine(find(name), names[name]).status in ("wrong", "blank")}
+    if not own:
+        return report
+    try:
+        names.update({name: find(name).reference for name in own})
+        is_right = examine(exercise, answer, seed).status == "passed"
+    finally:
+        names.update(own)
+    listed = " and ".join(own)
+    if not is_right:
+        cause = f"It calls your {listed}, which does not pass its own check. Fix that first."
+        return replace(report, message=f"{cause}\n\n{report.message}", summary=f"{cause}\n\n{report.summary}")
+    message = (
+        f"✗ {exercise.name} passes {report.passed} of {report.total} cases.\n\n"
+        f"The fault is in your {listed}, which it calls. With that put right, your {exercise.name} passes them all."
+    )
+    return replace(report, message=message, summary=message, mistake=f"It is right, but calls a wrong {listed}.")
 
 
 def _is_blank(answer: Answer, error: Exception | None) -> bool:
@@ -196,13 +225,18 @@ def _fault(exercise: Exercise, got: Outcome, wanted: Outcome) -> str | None:
     return None
 
 
-def _crash(error: Exception) -> str:
-    """The error, at the last line of the learner's own code."""
+def _crash(error: Exception | None, briefly: bool = False) -> str | None:
+    """The error, at the last line of the learner's own code. Its words may quote a case, so `briefly` omits them."""
+    if error is None:
+        return None
     own = [frame for frame in users_frames(error) if frame.line]
+    if briefly:  # a line of a private check must not show either
+        own = [frame for frame in own if frame.filename.startswith("<")]
     place = f"\n    in {own[-1].name}, line {own[-1].lineno}:  {own[-1].line}" if own else ""
     advice = "".join(f"\n{mend}" for symptom, mend in ADVICE.items() if symptom in f"{error!r} {error}")
     who = "Your code" if own else "Calling your function, or using its result,"
-    return f"{who} raised {type(error).__name__}: {error}{place}{advice}"
+    words = "" if briefly and not isinstance(error, NameError) else f": {error}"
+    return f"{who} raised {type(error).__name__}{words}{place}{advice}"
 
 
 def _diagnose(exercise: Exercise, cases: list[Case], given: list[Outcome], first: int) -> tuple[str | None, bool]:

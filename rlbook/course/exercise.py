@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ class Mistake:
 class Exercise:
     """A function or class for a learner to write. Creating one registers it under `name`.
 
+    chapter    one of the book's, such as "04" or 4, or a name of your own, such as "midterm".
     reference  a right answer.
     cases      `cases(rng)` yields dicts of arguments, which are passed by position. The first should be small enough
                to work by hand, and between them they must expose every known mistake, from any seed.
@@ -51,6 +53,7 @@ class Exercise:
     points: float = 1.0
 
     def __post_init__(self) -> None:
+        self.chapter = chapter_name(self.chapter)
         if isinstance(self.hints, str) or len(self.hints) < 2:
             raise ValueError(f"The exercise {self.name!r} needs a list of at least two hints.")
         if self.name in _REGISTER and _REGISTER[self.name].chapter != self.chapter:
@@ -70,6 +73,20 @@ class Exercise:
             return answer
 
         return register
+
+
+def chapter_name(given: object) -> str:
+    """One spelling for each chapter: "04" for 4, "4" and "04_advantages", "T1" for "t1", "exam" for "Exam"."""
+    if isinstance(given, bool) or not isinstance(given, int | str) or not str(given).strip():
+        raise ValueError(f'A chapter is a number or a name, such as "04" or "midterm", not {given!r}.')
+    if match := re.fullmatch(r"(\d{1,2}|T\d)(_.*)?", str(given).strip().upper()):
+        return match[1].zfill(2)
+    return str(given).strip().lower()
+
+
+def is_private(exercise: Exercise, public: Exercise | None) -> bool:
+    """Whether it is checked otherwise than `public`, its namesake in the book, if there is one."""
+    return not public or any(getattr(exercise, x) is not getattr(public, x) for x in ("cases", "reference", "drive"))
 
 
 def all_exercises() -> Mapping[str, Exercise]:

@@ -4,16 +4,20 @@ import hashlib
 import io
 import itertools
 import json
+import lzma
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import nbformat
 
-from rlbook.course import answers, book
-from rlbook.course.notebooks import cell_id, generate, to_bytes
+from rlbook.course import book
+from rlbook.course.cells import ANALYSIS, Cell
+from rlbook.course.exercise import all_exercises
+from rlbook.course.notebooks import generate, is_hosted_note, to_bytes
 from rlbook.files import check_format, write_atomically
 
 VERSION, LARGEST = 1, 20_000_000
@@ -31,12 +35,41 @@ Notebooks = dict[str, bytes]  # by file name
 def blank(chosen: Iterable[str] = (), install: str | None = None) -> Notebooks:
     """The exercise notebooks of these chapters, transfer problems or source files of your own; or of all chapters."""
     sources = [x for name in chosen for x in ([Path(name)] if name.endswith(".py") else book.sources([name]))]
+    if install is not None and re.fullmatch(r"(git\+)?(URL|ADDRESS|SOURCE|<.*>|)", install.strip(), re.I):
+        raise ValueError(f"--install {install!r} would fail when run. Give the address from which pip gets rlbook.")
     notebooks = {}
-    for source in sources or book.sources():
+    for source in dict.fromkeys(sources or book.sources()):
         notebook = generate(source, solved=False, install=install)
+        if source not in [*book.sources(), *book.transfers()]:
+            _require_blanked(source, notebook)
+        if f"{source.stem}.ipynb" in notebooks:
+            raise ValueError(f"Two notebooks would be called {source.stem}.ipynb. Rename {source}.")
         notebook.metadata = {**notebook.metadata, "rlbook": {"version": VERSION, "edition": _digest(notebook)}}
         notebooks[f"{source.stem}.ipynb"] = to_bytes(notebook)
     return notebooks
+
+
+def given_whole(content: bytes) -> list[str]:
+    """The functions and classes that a notebook hands out with their code."""
+    code = "\n".join(cell["source"] for cell in _cells(content) if cell["cell_type"] == "code")
+    parts = re.split(r"^(?:async +def|def|class) +(\w+)", code, flags=re.M)
+    bodies = (re.split(r"^[^\s)#]", body.partition("\n")[2], maxsplit=1, flags=re.M)[0] for body in parts[2::2])
+    return [name for name, body in zip(parts[1::2], bodies, strict=True) if "NotImplementedError" not in body]
+
+
+def _require_blanked(source: Path, notebook: Any) -> None:
+    """Refuse an instructor's own file in which an answer may still stand."""
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    markers = "Put each solution between the lines # BEGIN SOLUTION and # END SOLUTION."
+    if re.search(r"\bExercise\(|\.add_cases\b", code):
+        raise ValueError(f"{source.name} holds an exercise's checks. Keep those in a file that you do not hand out.")
+    whole = given_whole(to_bytes(notebook))
+    if "NotImplementedError" not in code and (whole or "lambda" in code):
+        raise ValueError(f"{source.name} marks no solution, so students would get all of its code. {markers}")
+    beside = "\n".join(x.read_text("utf-8", "replace") for x in source.parent.glob("*.py") if x.is_file())
+    asked = {*re.findall(r"check\(\s*(\w+)\s*\)", code), *re.findall(r"""Exercise\(\s*(?:name=)?["'](\w+)""", beside)}
+    if shown := [name for name in whole if name in asked or name in all_exercises()]:
+        raise ValueError(f"{shown[0]} is an exercise, but {source.name} would hand out its answer. {markers}")
 
 
 def received(path: Path) -> Notebooks:
@@ -53,21 +86,34 @@ def received(path: Path) -> Notebooks:
                 if sum(member.file_size for member in wanted.values()) > LARGEST:
                     raise ValueError(f"{path} holds over 20 MB of notebooks, so it is no hand-out. Check the path.")
                 found = {name.replace(":", "_"): archive.read(member) for name, member in wanted.items()}
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"{path} is damaged, or is no zip ({error}). Download it again.") from None
     if not found:
         raise ValueError(f"{path} holds no notebook. Check the path.")
     return found
 
 
-def pack(notebooks: Notebooks, path: Path) -> None:
-    """Write a zip. It replaces an earlier hand-out, but no other file."""
-    if path.exists() and not (zipfile.is_zipfile(path) and all(map(_untouched, received(path).values()))):
-        raise ValueError(f"{path} is there already, and is not a fresh hand-out. Give another name.")
+def pack(notebooks: Notebooks, path: Path) -> list[str]:
+    """Write a zip. If there is one, all else in it stays. Returns the names of what stayed."""
+    new = notebooks | {"README.txt": NOTE.encode()}
+    try:
+        with zipfile.ZipFile(path if path.exists() else io.BytesIO(), "r" if path.exists() else "w") as archive:
+            held = [(member, archive.read(member)) for member in archive.infolist()]
+    except (zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(f"{path} is there already, and cannot be added to ({error}). Give another name.") from None
+    for member, content in held:
+        if member.filename in notebooks and not _untouched(content):
+            raise ValueError(f"The {member.filename} in {path} is not a fresh hand-out. Give another name for the zip.")
+        if member.filename == "README.txt" and content != NOTE.encode():
+            del new["README.txt"]
+    kept = [(member, content) for member, content in held if member.filename not in new]
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, content in (notebooks | {"README.txt": NOTE.encode()}).items():
+        for name, content in new.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)  # undated, so it repeats
+        for member, content in kept:
+            archive.writestr(member, content)
     write_atomically(path, packed.getvalue())
+    return [member.filename for member, _ in kept if not member.is_dir()]
 
 
 def hand_out(notebooks: Notebooks, folder: Path) -> dict[str, list[Path]]:
@@ -136,7 +182,7 @@ def _with_work(content: bytes, old: list[dict[str, Any]]) -> bytes:
     by_text = {cell.source: index for index, cell in reversed(list(enumerate(new)))}
     by_id = {cell.id: index for index, cell in enumerate(new)}
     exercises = {name: index for index, cell in enumerate(new) if (name := _exercise(cell.source))}
-    analysis = next((index for index, cell in enumerate(new) if cell.source.startswith(answers.ANALYSIS)), 0)
+    analysis = next((index for index, cell in enumerate(new) if cell.source.startswith(ANALYSIS)), 0)
     added: list[list[Any]] = [[] for _ in new]
     for cell in old:
         text, kind = cell["source"], cell.get("cell_type", "code")
@@ -144,10 +190,10 @@ def _with_work(content: bytes, old: list[dict[str, Any]]) -> bytes:
             place, new[known].source = known, text
         elif text in by_text:
             place = max(place, by_text[text])
-        elif text.strip() and not _exercise(text) and cell.get("id") not in [cell_id(text, n) for n in range(1, 9)]:
+        elif text.strip() and not _exercise(text) and not Cell(kind, text, cell.get("id", "")).is_as_handed_out:
             defined = re.findall(r"^(?:def|class) (\w+)", text, re.M)
             place = max([place, *(exercises[name] for name in defined if name in exercises)])
-            place = max(place, analysis) if text.startswith(answers.ANALYSIS) else place
+            place = max(place, analysis) if text.startswith(ANALYSIS) else place
             added[place].append((nbformat.v4.new_code_cell if kind == "code" else nbformat.v4.new_markdown_cell)(text))
     notebook.cells = [cell for first, rest in zip(new, added, strict=True) for cell in (first, *rest)]
     return to_bytes(notebook)
@@ -171,12 +217,12 @@ def _is_current(held: bytes, content: bytes) -> bool:
     if _edition(held):
         return _edition(held) == _edition(content)
     prose = {x["source"] for x in _cells(content) if x["cell_type"] == "markdown"} - {x["source"] for x in _cells(held)}
-    return all(text.startswith(answers.ANALYSIS) for text in prose)
+    return all(text.startswith(ANALYSIS) or is_hosted_note(text) for text in prose)
 
 
 def _digest(notebook: Any) -> str:
     cells = [["".join(cell["source"]), cell.get("outputs", [])] for cell in notebook["cells"]]
-    cells = [cell for cell in cells if not re.match("<details.*On Colab", cell[0])]  # --install makes no new edition
+    cells = [cell for cell in cells if not is_hosted_note(cell[0])]  # --install makes no new edition
     return hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:16]
 
 

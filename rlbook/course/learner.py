@@ -7,8 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from rlbook.course.answers import code_cells, definitions, syntax_error
-from rlbook.course.checking import Verdict, examine, mark
+from rlbook.course.checking import Verdict, mark
 from rlbook.course.exercise import Answer, find
 from rlbook.validation import whole_number
 
@@ -48,6 +47,12 @@ def hint(exercise: str | Answer, number: int | None = None) -> None:
 
 def borrow(name: str) -> Any:
     """The book's own answer, to go on without yours: `gae = rl.borrow("gae")`. It earns no marks."""
+    borrowed = lend(name)
+    print(f"Using the book's {borrowed.__name__} in place of yours. It earns no marks.")
+    return borrowed
+
+
+def lend(name: str) -> Any:
     exercise = find(name)
     reference: Any = exercise.reference
     if isinstance(reference, type):
@@ -55,39 +60,34 @@ def borrow(name: str) -> Any:
     else:
         borrowed = functools.wraps(reference)(lambda *arguments, **keywords: reference(*arguments, **keywords))
     borrowed.__name__, borrowed.borrowed = exercise.name, True
-    print(f"Using the book's {exercise.name} in place of yours. It earns no marks.")
     return borrowed
+
+
+def is_lent(value: Any, name: str) -> bool:
+    return callable(value) and getattr(value, "borrowed", None) is True and value.__name__ == name
 
 
 def recall(name: str, folder: str | os.PathLike = ".") -> Any:
     """Your own answer from an earlier chapter's notebook in `folder`, once it has passed its check.
 
-    Only that definition runs, with the imports, helpers and constants that it uses.
+    That notebook runs in another process, in a copy of its folder, without its training and its figures.
     """
+    from rlbook.course.recalling import fetch  # it loads IPython
+
     exercise = find(name)
     name, paths = exercise.name, sorted(Path(folder).glob(f"{exercise.chapter}_*.ipynb"), key=lambda path: path.stem)
     problems = []
     for path in paths:
-        cells: list[str] = []
         try:
-            for answer in definitions(cells := code_cells(path), name):
-                if isinstance(answer, Exception):
-                    problems.append(f"The {name} in {path.name} cannot be built: {answer!r}")
-                    continue
-                report = examine(exercise, answer)
-                if report.status == "passed":
-                    print(f"✓ Using your {name} from {path.name}.")
-                if report.status in ("passed", "borrowed"):
-                    return answer
-                state = "is still blank." if report.status == "blank" else f"fails its check.\n\n{report.message}"
-                problems.append(f"The {name} in {path.name} {state}")
+            answer = fetch(exercise, path, recall)
         except ValueError as error:
             problems.append(str(error))
-        if broken := syntax_error(cells, name):
-            problems.insert(0, f"Its cell in {path.name} has a {broken}")
-    missing = (
-        f"{paths[0].name} does not define it." if paths else f"There is no {exercise.chapter}_*.ipynb in this folder."
-    )
+            continue
+        if getattr(answer, "borrowed", False):
+            return borrow(name)
+        print(f"✓ Using your {name} from {path.name}.")
+        return answer
+    missing = f"There is no {exercise.chapter}_*.ipynb in this folder."
     raise CheckFailed(
         _wrapped(
             f"This chapter uses your {name} from chapter {exercise.chapter}. {(problems or [missing])[0]}\n\n"

@@ -92,9 +92,8 @@ def read_monitors(tables: list[Table]) -> Found:
     A resumed job appends to each file, and its clock starts again. Its episodes follow all those of the job before.
     """
     files = [_jobs_in(table, alone=len(tables) == 1) for table in tables]
-    stopped: dict[int, float] = defaultdict(
-        float
-    )  # by job: when it last wrote to a file that the next one went on with
+    # By job: when it last wrote to a file that the next one went on with.
+    stopped: dict[int, float] = defaultdict(float)
     parts = []
     for job in range(max(len(jobs) for _, jobs in files)):
         for start, jobs in files:
@@ -126,6 +125,9 @@ def _jobs_in(table: Table, alone: bool) -> tuple[float, list[np.ndarray]]:
             )
     rows = np.frombuffer(numbers).reshape(-1, 3)
     restarts = np.flatnonzero(np.diff(rows[:, 0]) < 0) + 1
+    is_sorted = any((column >= 0).all() or (column <= 0).all() for column in np.diff(rows, axis=0).T if column.any())
+    if is_sorted and len(restarts) > max(1, len(rows) / 3):  # by a spreadsheet: no job restarts so often
+        rows, restarts = rows[np.argsort(rows[:, 0], kind="stable")], restarts[:0]
     return float(start[1].replace(",", ".")) if start else 0.0, np.split(rows, restarts)
 
 

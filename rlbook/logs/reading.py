@@ -8,7 +8,7 @@ from rlbook.checkpoint import stored_history
 from rlbook.history import History, Series
 from rlbook.logs import events, layouts
 from rlbook.logs.layouts import Found
-from rlbook.tables import key
+from rlbook.tables import Table, key
 
 # Our name, and what Stable-Baselines3, baselines, CleanRL, RLlib and Spinning Up call the same thing, in lower case.
 OTHER_NAMES = {
@@ -118,11 +118,17 @@ def _logs_in(folder: Path) -> list[list[Path]]:
     return next(iter(choices.values()))
 
 
+def _is_progress(keys: set[str]) -> bool:
+    return layouts.kind_of(keys) is not None
+
+
 def _known(folder: Path) -> list[list[Path]]:
     def named(pattern: str) -> list[Path]:
         return [file for file in _files(folder) if re.fullmatch(pattern, file.name, re.I)]
 
-    own, progress, monitors = named(r"log\.csv"), named(r"progress\.(csv|txt)")[:1], named(r".*monitor\.csv")
+    own, monitors = named(r"log\.csv"), named(r".*monitor\.csv")
+    # Spinning Up's log has a name that anyone's notes might have.
+    progress = named(r"progress\.csv")[:1] or [x for x in named(r"progress\.txt") if Table(x, _is_progress).names][:1]
     if own and progress:
         raise ValueError(f"{folder} holds both {own[0].name} and {progress[0].name}. Give the path of one.")
     if own:

@@ -78,7 +78,7 @@ class Checkpoints:
         return [self.folder / match[0] for match in sorted(filter(None, found), key=lambda match: int(match[1]))]
 
     def newest(self) -> Path | None:
-        """The sound checkpoint with the most steps, if there is one. Damaged ones are renamed, with a warning."""
+        """The sound checkpoint to go on from, if there is one. Damaged ones are renamed, with a warning."""
         steps, damaged = {}, {}
         for path in filter(Path.exists, [self.latest, *self.periodic(), self.best]):
             try:
@@ -92,7 +92,9 @@ class Checkpoints:
         for path in damaged:
             kept = path.rename(path.with_name(f"{path.name}.{secrets.token_hex(2)}.damaged"))
             warnings.warn(f"{path} is damaged, and is now {kept.name}. The sound ones are used.", stacklevel=2)
-        return max(steps, key=steps.__getitem__, default=None)  # of equals the first, since latest has the replay
+        if self.latest in steps:  # it alone has the replay, which is worth more than the few steps since
+            steps.pop(self.best, None)
+        return max(steps, key=steps.__getitem__, default=None)  # of equals, the first
 
     def start(self, agent: Agent) -> None:
         """Refuse a folder that holds another run's checkpoints. `rl.train` calls it first."""

@@ -1,7 +1,11 @@
 """Which attributes of an agent are state of its own, and which are still as it was built."""
 
+import json
+import zlib
+from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -82,9 +86,43 @@ def outlines(agent: nn.Module) -> dict[str, Outline]:
     return found
 
 
-def outline(value: Any) -> Outline:
+def outline(value: Any, path: str = "") -> Outline:
     """The numbers and texts in one value, and the names of whatever else it holds."""
-    return _outline(value, "", set(), ())
+    return _outline(value, path, set(), ())
+
+
+def checksum(value: Any) -> int:
+    """Of the data in a value, which an outline leaves out: its arrays, and the entries of long containers."""
+    total, queue, seen = 0, [value], set()
+    for item in queue:
+        if type(item) in values.SCALARS:
+            total = zlib.crc32(ascii(item).encode(), total)
+        elif id(item) in seen or isinstance(item, nn.Module | Store):  # these are stored by other means
+            continue
+        elif isinstance(item, Tensor) and item.layout == torch.strided:
+            total = zlib.crc32(item.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, total)
+        elif isinstance(item, np.ndarray) and not item.dtype.hasobject:
+            total = zlib.crc32(item.tobytes(), total)
+        elif isinstance(item, (*values.COLLECTIONS, dict)):
+            queue += item.items() if isinstance(item, dict) else item
+        elif not values.is_leaf(item) and values.is_record(item):
+            queue += values.fields_of(item).values()
+        seen.add(id(item))
+    return total
+
+
+def entry_of(value: Any) -> Any:
+    """What an outline notes of a value itself, apart from what it holds."""
+    if type(value) in values.SCALARS:
+        return value
+    if isinstance(value, (*values.CONSTANTS, gym.Space, np.dtype, torch.dtype, torch.device)):
+        return values.label_of(type(value)), repr(value)
+    if isinstance(value, partial):
+        given = [value.func, *value.args, *value.keywords.values()]
+        return values.label_of(value), repr([entry_of(x) for x in given])
+    if isinstance(value, (*values.COLLECTIONS, dict)):
+        return values.label_of(value), len(value)
+    return (values.label_of(value),)
 
 
 def _outline(value: Any, path: str, referred: set[int], above: tuple[int, ...]) -> Outline:
@@ -92,17 +130,29 @@ def _outline(value: Any, path: str, referred: set[int], above: tuple[int, ...]) 
         return {path: value}
     if id(value) in referred or id(value) in above:
         return {}
-    if values.is_leaf(value):
-        return {path: (values.label_of(value),)}
+    found: Outline = {path: entry_of(value)}
+    inside = {}
     if isinstance(value, (*values.COLLECTIONS, dict)):
-        found: Outline = {path: (values.label_of(value), len(value))}
         inside = dict(values.items_of(value)) if len(value) <= LONGEST_SETTING else {}
-    else:
-        found = {path: (values.label_of(value),)}
-        inside = {f".{name}": x for name, x in values.fields_of(value).items()} if values.is_record(value) else {}
+    elif not values.is_leaf(value) and values.is_record(value):
+        inside = {f".{name}": x for name, x in values.fields_of(value).items()}
     for step, item in inside.items():
         found |= _outline(item, path + step, referred, (*above, id(value)))
     return found
+
+
+def argument_of(value: Any) -> str:
+    """An argument of the constructor, in a form to compare with another."""
+    return json.dumps([outline(value), checksum(value)])
+
+
+def note_as_built(agent: Any, settings: list[str]) -> None:
+    """After loading, a setting of the saved agent's is a setting still, and not something that this one has changed."""
+    chosen = set(settings)
+    for name, now in outlines(agent).items():
+        if taken := {path: entry for path, entry in now.items() if path in chosen}:
+            before = agent._as_built.get(name, {})
+            agent._as_built[name] = {path: x for path, x in before.items() if path in now} | taken
 
 
 def state_of(agent: Any) -> dict[str, tuple[Any, str]]:

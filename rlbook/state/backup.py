@@ -43,7 +43,7 @@ class Backup:
         self._undo: list[Undo] = []
 
     def take(self) -> None:
-        self._undo = [partial(_reset_fields, holder, vars(holder).copy()) for holder in self.settable]
+        self._undo = [partial(_reset_holder, holder, vars(holder).copy()) for holder in self.settable]
         for prefix, holder in self.holders.items():
             if holder._buffers and not attributes.is_library(holder):  # `self.mean = ...` makes it a new tensor
                 self._take_attribute(f"{prefix}buffers", holder._buffers)
@@ -115,6 +115,12 @@ def _refill_tensor(tensor: Tensor, content: Tensor) -> None:
         tensor.data = content
     elif not tensor.equal(content):  # one that is expanded cannot be written to, and cannot have changed
         tensor.data.copy_(content)
+
+
+def _reset_holder(holder: Any, fields: dict[str, Any]) -> None:
+    # rlbook's own `unsaved` attributes belong to the episodes under way, which a failed update must not move on.
+    unsaved = () if attributes.is_library(holder) else getattr(holder, "unsaved", ())
+    _reset_fields(holder, fields | {name: vars(holder)[name] for name in unsaved if name in vars(holder)})
 
 
 def _reset_fields(record: Any, fields: dict[str, Any]) -> None:

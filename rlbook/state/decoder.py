@@ -4,8 +4,9 @@ import copy
 import io
 import json
 import random
+import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -31,37 +32,50 @@ class Misfit(Exception):
 def decode(agent: Any, stored: dict[str, Tensor], keep_settings: bool) -> list[Callable[[], Any]]:
     """The changes that give `agent` the stored attributes. They are only listed, so that a refusal changes nothing.
 
-    With `keep_settings`, a number or text that the saved agent never changed stays as this agent was built.
+    With `keep_settings`, whatever the saved agent never changed stays as this agent was built.
     """
     tree = json.loads(stored["tree"].numpy().tobytes())
-    decoder = Decoder(agent, stored["bytes"], tree["settings"] if keep_settings else ())
+    decoder = Decoder(agent, stored["bytes"], tree["settings"] if keep_settings else (), tree["deleted"])
     holders = attributes.holders(agent)
     for path, node in tree["attributes"].items():
         place, dot, name = path.rpartition(".")
         if (holder := holders.get(place + dot)) is None:
             raise Misfit(f"it has no {place}")
-        value = decoder.value(node, getattr(holder, name, ABSENT), path)
+        try:
+            value = decoder.value(node, getattr(holder, name, ABSENT), path)
+        except Misfit as misfit:
+            if not all(map(attributes.is_library, holders.values())):
+                raise
+            # No code of rlbook's own reads it, so the agent is whole without it.
+            warnings.warn(f"The loaded agent lacks {path}: {misfit}.", stacklevel=4)
+            continue
         decoder.changes.append(partial(vars(holder).__setitem__, name, value))
-    return decoder.changes
+    return [*decoder.changes, partial(attributes.note_as_built, agent, tree["settings"])]
 
 
 class Decoder:
     """Each method takes a node, and what the agent has at present in that place."""
 
-    def __init__(self, agent: Any, data: Tensor, settings: Any) -> None:
+    def __init__(self, agent: Any, data: Tensor, settings: Iterable[str], deleted: Iterable[str]) -> None:
         self.device, self.parts = agent.device, attributes.parts(agent)
         self.data = io.BytesIO(data.numpy().tobytes())
-        built = {path: x for outline in agent._as_built.values() for path, x in outline.items()}
-        self.kept = {path: built[path] for path in settings if type(built.get(path, ())) in values.SCALARS}
+        self.built = {path: x for outline in agent._as_built.values() for path, x in outline.items()}
+        self.kept = self.built.keys() & set(settings)
         self.views = _shared_memory(agent)
         self.made: dict[int, Any] = {}
+        self.referred: set[int] = set()
+        self.deleted = set(deleted)
         self.reused: set[int] = set(map(id, self.parts.values()))
         self.changes: list[Callable[[], Any]] = []
         self.classes = cache(_classes)
 
     def value(self, node: Any, present: Any, path: str) -> Any:
+        if path in self.kept and (kept := self._as_built(present, path)) is not ABSENT:
+            if isinstance(node, dict) and "id" in node:
+                self._note(node, kept, path)
+            return kept
         if not isinstance(node, dict):
-            return self.kept.get(path, node)
+            return node
         if node["kind"] == "container":
             return self._container(node, present, path)
         value = self._leaf(node, present, path)
@@ -69,9 +83,26 @@ class Decoder:
             self.made[node["id"]] = value
         return value
 
+    def _as_built(self, present: Any, path: str) -> Any:
+        if type(self.built[path]) in values.SCALARS:
+            return self.built[path]
+        is_unchanged = present is not ABSENT and attributes.entry_of(present) == self.built[path]
+        inside = attributes.outline(present, path).items() if is_unchanged else ()
+        return present if is_unchanged and all(self.built.get(key, x) == x for key, x in inside) else ABSENT
+
+    def _note(self, node: dict[str, Any], kept: Any, path: str) -> None:
+        """Another attribute may refer to a stored value that is not used, or to something in it."""
+        changes, settings = len(self.changes), self.kept
+        self.kept = set()
+        with suppress(Misfit):
+            self.value(node, ABSENT, path)
+        del self.changes[changes:]
+        self.kept, self.made[node["id"]] = settings, kept
+
     def _leaf(self, node: dict[str, Any], present: Any, path: str) -> Any:
         match node["kind"]:
             case "same":
+                self.referred.add(node["id"])
                 return self.made[node["id"]]
             case "part" if node["name"] in self.parts:
                 return self.parts[node["name"]]
@@ -97,8 +128,7 @@ class Decoder:
                 return present if isinstance(present, Spaces) else Spaces(*map(space_from_json, node["spaces"]))
             case "enum":
                 value = self.value(node["value"], ABSENT, path)
-                members = self._class(node["class"], present, path).__members__.values()
-                return {member.value: member for member in members}[value]
+                return self._class(node["class"], present, path)(value)
             case "generator":
                 return self._generator(node, present, path)
         raise Misfit(f"it has no {node.get('name', path).rstrip('.')}")
@@ -144,12 +174,16 @@ class Decoder:
         is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
         in_place = type(present) is kind and not issubclass(kind, (*values.COLLECTIONS, dict)) and not is_frozen
         made = self.made[node["id"]] = present if in_place and self._claim(present) else kind.__new__(kind)
+        if made is present:
+            gone = values.fields_of(present).keys() - node.get("fields", {}).keys()
+            self.changes += [partial(object.__delattr__, present, x) for x in gone if f"{path}.{x}" in self.deleted]
         if issubclass(kind, defaultdict):
             made.default_factory = self._factory(node, present, path)
         if issubclass(kind, deque):
             deque.__init__(made, (), node["maxlen"])
         if issubclass(kind, dict):
-            for key, item in self._entries(node, present, getattr(made, "default_factory", None), path):
+            factory = made.default_factory if isinstance(made, defaultdict) else None
+            for key, item in self._entries(node, present, factory, path):
                 made[key] = item
         elif issubclass(kind, values.COLLECTIONS):
             (made.update if issubclass(kind, set) else made.extend)(self._items(node, present, path))
@@ -160,6 +194,17 @@ class Decoder:
                 self.changes.append(change)
             else:
                 change()  # at once, since a set or a dict may need its hash
+        # A hook, or the caller, may hold the list that the constructor left empty. A full one may be a shared default.
+        is_plain = kind in (list, dict, set) or (kind is deque and getattr(present, "maxlen", 0) == node["maxlen"])
+        if (
+            is_plain
+            and type(present) is kind
+            and not present
+            and node["id"] not in self.referred
+            and self._claim(present)
+        ):
+            self.changes.append(partial(present.update if kind in (dict, set) else present.extend, made))
+            made = self.made[node["id"]] = present
         return made
 
     def _items(self, node: dict[str, Any], present: Any, path: str) -> list[Any]:

@@ -26,11 +26,13 @@ def encode(agent: Any) -> tuple[dict[str, Tensor], list[str]]:
     for path, (holder, name) in attributes.state_of(agent).items():
         known = len(encoder.seen)
         try:
-            stored[path] = encoder.node(getattr(holder, name), path)
+            stored[path] = encoder.attribute(getattr(holder, name), path)
         except (Unstorable, RecursionError) as error:
             left_out.append(str(error) if isinstance(error, Unstorable) else f"{path} (it is nested too deeply)")
             encoder.seen = dict(list(encoder.seen.items())[:known])  # nothing may refer into what is left out
-    tree = json.dumps({"attributes": stored, "settings": encoder.settings}, separators=(",", ":"))
+    present = {path for outline in attributes.outlines(agent).values() for path in outline}
+    deleted = sorted(encoder.built.keys() - present)
+    tree = json.dumps({"attributes": stored, "settings": encoder.settings, "deleted": deleted}, separators=(",", ":"))
     return {"tree": _as_tensor(tree.encode()), "bytes": _as_tensor(encoder.data.getvalue())}, left_out
 
 
@@ -44,14 +46,42 @@ class Encoder:
     def __init__(self, agent: Any) -> None:
         self.parts = {id(part): name for name, part in attributes.parts(agent).items()}
         self.built = {path: x for outline in agent._as_built.values() for path, x in outline.items()}
-        self.settings: list[str] = []  # the paths of the numbers and texts that are still as they were built
+        self.settings: list[str] = []  # the paths of the values that are still as they were built, all through
+        self.changes = 0  # how many others it has met
+        self.arguments = set(agent._arguments.values())
         self.seen: dict[int, tuple[int, Any]] = {}  # it holds each value too, so that no other gets its id
         self.data = io.BytesIO()
 
-    def node(self, value: Any, path: str) -> Any:
-        if type(value) in values.SCALARS:
-            if path in self.built and self.built[path] == value:
+    def attribute(self, value: Any, path: str) -> Any:
+        node = self.node(value, path)
+        # Data that came as an argument, such as demonstrations, is a setting too until it is changed.
+        is_data = isinstance(node, dict) and node["kind"] in ("container", "array", "tensor")
+        if is_data and path in self.built and self.settings[-1:] != [path]:
+            start = json.dumps([attributes.outline(value)])[:-1]
+            if any(x.startswith(start) for x in self.arguments) and attributes.argument_of(value) in self.arguments:
                 self.settings.append(path)
+        return node
+
+    def node(self, value: Any, path: str) -> Any:
+        before = self.changes
+        node = self._node(value, path)
+        if isinstance(value, values.CONSTANTS):
+            self.changes = before  # its outline says all, whatever it is stored as
+        is_whole = not isinstance(node, dict) or node["kind"] in ("container", "as built")
+        is_whole |= isinstance(value, values.CONSTANTS)
+        if (
+            is_whole
+            and self.changes == before
+            and path in self.built
+            and self.built[path] == attributes.entry_of(value)
+        ):
+            self.settings.append(path)
+        elif not path.endswith(".keys()"):  # a key shows in the path of its item
+            self.changes += 1
+        return node
+
+    def _node(self, value: Any, path: str) -> Any:
+        if type(value) in values.SCALARS:
             return value
         if id(value) in self.parts:
             return {"kind": "part", "name": self.parts[id(value)]}
@@ -137,5 +167,6 @@ class Encoder:
     def _require_built(self, value: Any, path: str) -> None:
         """What a file cannot make must be there already when it is loaded."""
         built = self.built.get(path)
-        if not (isinstance(built, tuple) and built[0] == values.label_of(value)):
+        entry = attributes.entry_of(value)
+        if not (isinstance(built, tuple) and (built == entry or (built[0] == entry[0] and not values.is_leaf(value)))):
             raise Unstorable(f"{path} (a {type(value).__name__} that the constructor did not put there)")

@@ -87,7 +87,7 @@ def items_of(value: Any) -> Iterator[tuple[str, Any]]:
 
 def label_of(value: Any) -> str:
     """The name of a function or class, or else of the value's class."""
-    named = value if hasattr(value, "__qualname__") else type(value)
+    named = value if isinstance(value, FIXTURES) and hasattr(value, "__qualname__") else type(value)
     return f"{getattr(named, '__module__', None)}.{named.__qualname__}"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rlbook.course import book, examine
-from rlbook.course.answers import definitions
+from rlbook.course.definitions import definition
 from rlbook.course.exercise import all_exercises
 from rlbook.course.notebooks import from_chapter, generate
 
@@ -29,7 +29,7 @@ def test_reference_and_solution_pass(exercise):
 
 @pytest.mark.parametrize("exercise", [e for e in EXERCISES if not e.id.startswith("00")])
 def test_blank_is_reported_as_blank(exercise):
-    blank = next(definitions(blank_cells(exercise.chapter), exercise.name))
+    blank = definition(blank_cells(exercise.chapter), exercise.name)
     assert examine(exercise, blank).status == "blank"
 
 
@@ -38,9 +38,7 @@ def test_solution_needs_no_other_answer(exercise):
     (source,) = book.sources([exercise.chapter])
     tag = f"exercise:{exercise.name}"
     solved = [cell.source for cell in generate(source, solved=True).cells if tag in cell.metadata.get("tags", [])]
-    assert (
-        examine(exercise, next(definitions(blank_cells(exercise.chapter) + solved, exercise.name))).status == "passed"
-    )
+    assert examine(exercise, definition(blank_cells(exercise.chapter) + solved, exercise.name)).status == "passed"
 
 
 @pytest.mark.parametrize("exercise", EXERCISES)

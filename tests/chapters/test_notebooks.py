@@ -22,7 +22,8 @@ def worked(source):
 
 def test_worked_notebook_is_in_step_with_its_source(source):
     def content(notebook):
-        return [(cell.id, cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells], notebook.metadata
+        metadata = {key: value for key, value in notebook.metadata.items() if key != "rlbook"}
+        return [(cell.id, cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells], metadata
 
     assert content(worked(source)) == content(generate(source, solved=True)), f"Run: rlbook build {source.stem[:2]}"
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import rlbook as rl
 from rlbook.course import book
-from rlbook.course.answers import ANALYSIS
+from rlbook.course.cells import ANALYSIS
 from rlbook.course.exercise import all_exercises, find
 from rlbook.course.notebooks import SOLUTION, from_chapter, generate
 

@@ -1,0 +1,51 @@
+"""Carrying an answer from a worker to the learner's own kernel, with the helpers and constants that it uses."""
+
+import base64
+import io
+import linecache
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from rlbook.course.rerun.task import Message
+
+
+class Packer(cloudpickle.Pickler):
+    def persistent_id(self, value: Any) -> tuple[str, str] | None:
+        """What the notebook had itself recalled goes by name, to be recalled in turn."""
+        return vars(value).get("recalled") if callable(value) and hasattr(value, "__dict__") else None
+
+
+def modules_in(folder: Path) -> list[ModuleType]:
+    """Those that were imported from files in it."""
+    files = ((module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module is not None)
+    return [module for module, file in files if isinstance(file, str) and file.startswith(str(folder))]
+
+
+def pack(answer: Any) -> Message:
+    for module in modules_in(Path.cwd()):  # their files are copies, which will be gone
+        cloudpickle.register_pickle_by_value(module)
+    packed = io.BytesIO()
+    try:
+        Packer(packed).dump(answer)
+    except Exception as error:
+        reason = f"It passes, but uses something that cannot be carried into another notebook: {error}"
+        return {"status": "wrong", "message": reason}
+    # For tracebacks, and for a study to tell whether the code has changed.
+    cells = {name: entry[2] for name, entry in linecache.cache.items() if name.startswith("<ipython") and entry[2:]}  # type: ignore[misc]
+    return {"parcel": base64.b64encode(packed.getvalue()).decode(), "cells": cells}
+
+
+def unpack(message: Message, recall: Callable[[str, str], Any]) -> Any:
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, key: tuple[str, str]) -> Any:
+            return recall(*key)
+
+    for name, lines in message["cells"].items():
+        linecache.cache[name] = (0, None, lines, name)
+    return Unpacker(io.BytesIO(base64.b64decode(message["parcel"]))).load()
