@@ -1,4 +1,4 @@
-"""The `rlbook` command."""
+"""The `rlbook` command. Each one imports what it needs, since nbformat alone takes seconds to load."""
 
 import argparse
 import re
@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlbook import __version__, ranks, runs, terminal
-from rlbook.course import book, building, handout, lab
+from rlbook.course import book, lab
 from rlbook.validation import in_package
 
 
 def start(arguments: argparse.Namespace) -> int:
+    from rlbook.course import handout
+
     folder = arguments.folder.expanduser().resolve()
     notebooks = handout.received(arguments.handout) if arguments.handout else handout.blank()
     written, first = _deliver(notebooks, folder), min(notebooks)
@@ -24,7 +26,9 @@ def start(arguments: argparse.Namespace) -> int:
     return lab.launch(folder, opened, port=arguments.port, browser=not arguments.no_browser)
 
 
-def _deliver(notebooks: handout.Notebooks, folder: Path) -> list[Path]:
+def _deliver(notebooks: dict[str, bytes], folder: Path) -> list[Path]:
+    from rlbook.course import handout
+
     done = handout.hand_out(notebooks, folder)
     written, left = len(done["written"]), len(notebooks) - len(done["written"])
     print(f"{folder}: wrote {written} notebook{'s' * (written != 1)}, and left {left} existing ones untouched.")
@@ -34,6 +38,8 @@ def _deliver(notebooks: handout.Notebooks, folder: Path) -> list[Path]:
 
 
 def hand_out(arguments: argparse.Namespace) -> int:
+    from rlbook.course import handout
+
     notebooks, out = handout.blank(arguments.chapters, arguments.install), arguments.out.expanduser()
     if out.suffix.lower() == ".zip":
         kept = handout.pack(notebooks, out)
@@ -102,6 +108,8 @@ def site(arguments: argparse.Namespace) -> int:
 
 
 def build(arguments: argparse.Namespace) -> int:
+    from rlbook.course import building
+
     for source in book.sources(arguments.chapters):
         seconds = building.build(source)
         print(f"{source.stem}: {sum(seconds):.0f} s, slowest cell {max(seconds):.0f} s", flush=True)

@@ -12,6 +12,7 @@ from papermill import PapermillExecutionError
 
 from rlbook.cli import main
 from rlbook.course import book, building
+from rlbook.course.cells import in_source, is_hosted_note
 from rlbook.course.notebooks import generate
 
 
@@ -29,6 +30,22 @@ def test_importing_loads_no_notebook_tools():
 def test_a_first_check_does_not_wait_for_scipy():
     code = "import sys; from rlbook.course.exercise import find; find('gae'); print('scipy' in sys.modules)"
     assert python("-c", code).strip() == "False"
+
+
+def test_grading_and_recalling_do_not_wait_for_nbformat():
+    code = "import sys, rlbook.cli, rlbook.classroom, rlbook.course.recalling; print('nbformat' in sys.modules)"
+    assert python("-c", code).strip() == "False"
+
+
+@pytest.mark.parametrize("source", [*book.sources(), *book.transfers()], ids=lambda source: source.stem)
+def test_the_quick_reader_of_sources_agrees_with_jupytext(source):
+    def read(cells):
+        return [
+            x for x in cells if not is_hosted_note(x[1]) and "SOLUTION" not in x[1] and "yours to write" not in x[1]
+        ]
+
+    made = [(x.cell_type, x.source, tuple(x.metadata.get("tags", ()))) for x in generate(source, solved=False).cells]
+    assert read((x.kind, x.text, x.tags) for x in in_source(source)) == read(made)
 
 
 def test_start_never_overwrites(tmp_path, capsys):

@@ -1,7 +1,6 @@
 """A student's written analysis, apart from the prose that was handed out."""
 
-from rlbook.course.cells import ANALYSIS, Cell
-from rlbook.course.notebooks import is_hosted_note
+from rlbook.course.cells import ANALYSIS, Cell, is_hosted_note
 
 LONGEST = 50_000
 

@@ -17,9 +17,8 @@ from rlbook.classroom.roster import Matching, read_roster
 from rlbook.classroom.sent import File, TooLarge, files_at
 from rlbook.classroom.submissions import Submission, helpers_of, notebooks_for, place, stems
 from rlbook.course import book
-from rlbook.course.cells import Cell, read_cells
+from rlbook.course.cells import Cell, in_source, read_cells
 from rlbook.course.exercise import all_exercises, chapter_name
-from rlbook.course.notebooks import generate, to_bytes
 from rlbook.course.rerun.supervisor import Supervisor
 from rlbook.course.rerun.task import Limits, Message, Task, helpers_in
 from rlbook.validation import whole_number
@@ -232,4 +231,4 @@ def _handed_out(chapter: str) -> list[Cell]:
     """No cells, if the chapter is not the book's."""
     if chapter not in [stem[:2] for stem in stems()]:
         return []
-    return read_cells(to_bytes(generate(*book.sources([chapter]), solved=False)), chapter)
+    return in_source(*book.sources([chapter]))

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 ANALYSIS = "## Your analysis"  # how the markdown cell with a written answer starts
@@ -40,3 +42,19 @@ def read_cells(content: bytes, name: str) -> list[Cell]:
         ]
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{name} cannot be read as a notebook ({error}). Open and save it in Jupyter.") from None
+
+
+def in_source(source: Path) -> list[Cell]:
+    """The cells of one of the book's own sources. jupytext reads any, but takes seconds to load with nbformat."""
+    _, *parts = re.split(r"^# %%(.*)\n", source.read_text("utf-8"), flags=re.MULTILINE)
+    cells = []
+    for heading, text in zip(parts[::2], parts[1::2], strict=True):
+        if is_prose := "[markdown]" in heading:
+            text = re.sub(r"^# ?", "", text, flags=re.MULTILINE).replace("<details>", SPACED)
+        cells.append(Cell("markdown" if is_prose else "code", text.strip(), tags=tuple(re.findall('"(.*?)"', heading))))
+    return cells
+
+
+def is_hosted_note(text: str) -> bool:
+    """Whether it is the note on installing, which differs from one hand-out to another."""
+    return bool(re.match("<details.*On Colab", text))

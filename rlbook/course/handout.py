@@ -15,9 +15,9 @@ from typing import Any
 import nbformat
 
 from rlbook.course import book
-from rlbook.course.cells import ANALYSIS, Cell
+from rlbook.course.cells import ANALYSIS, Cell, is_hosted_note
 from rlbook.course.exercise import all_exercises
-from rlbook.course.notebooks import generate, is_hosted_note, to_bytes
+from rlbook.course.notebooks import generate, to_bytes
 from rlbook.files import check_format, write_atomically
 
 VERSION, LARGEST = 1, 20_000_000

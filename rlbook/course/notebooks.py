@@ -43,10 +43,6 @@ def _quoted(word: str) -> str:
     return shlex.quote(word) if is_plain or re.search(r'["$`\\!]', word) else f'"{word}"'
 
 
-def is_hosted_note(text: str) -> bool:
-    return bool(re.match("<details.*On Colab", text))
-
-
 def _blanked(code: str) -> tuple[str, list[str]]:
     """A cell without its solutions, and the function or class that held each."""
     names = []

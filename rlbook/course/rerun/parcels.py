@@ -3,11 +3,12 @@
 import base64
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,6 +20,11 @@ class Packer(cloudpickle.Pickler):
     def persistent_id(self, value: Any) -> tuple[str, str] | None:
         """What the notebook had itself recalled goes by name, to be recalled in turn."""
         return vars(value).get("recalled") if callable(value) and hasattr(value, "__dict__") else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the name of its cell, by which its source is found
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def modules_in(folder: Path) -> list[ModuleType]:
