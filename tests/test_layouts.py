@@ -141,6 +141,14 @@ def test_whose_a_file_is(student, label, tmp_path):
     assert len(matching.absent()) == len(roster.people) - bool(label) and bool(matching.remarks()) == (not label)
 
 
+def test_an_id_with_an_exponent_is_written_out_or_refused(tmp_path):
+    (path := tmp_path / "roster.csv").write_text("name,id\nAnn,1.234E+03\nBob,77.0\n")
+    assert [person.ids["id"] for person in read_roster(path).people] == ["1234", "77"]
+    path.write_text("name,id\nAnn,2.02601E+11\n")
+    with pytest.raises(ValueError, match="line 2, has the id"):
+        read_roster(path)
+
+
 def test_namesakes_with_no_id_stay_two_people(tmp_path):
     written(tmp_path, {"in/Sam Lee.ipynb": GOOD, "roster.csv": b"name\nSam Lee\nSam Lee\nAnn\n"})
     rows = graded(tmp_path / "in", tmp_path / "out", "--roster", tmp_path / "roster.csv")

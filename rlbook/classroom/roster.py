@@ -58,6 +58,7 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
     seen = set()
     for cells in table:
         cells += [""] * (len(roster.keys) - len(cells))
+        cells = [_written_out(x, table) if key in IDS else x for key, x in zip(roster.keys, cells, strict=False)]
         person = _person(roster.keys, cells)
         if person is None:
             roster.other_rows.append(cells)
@@ -74,11 +75,20 @@ def _key(key: str) -> str:
     return key.replace("e-mail", "email").replace("-", "_")
 
 
+def _written_out(cell: str, table: Table) -> str:
+    """An id as it was before a spreadsheet took it for a number."""
+    if not (match := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?(\d\d?)", cell)):
+        return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", cell)
+    if len(match[2]) < int(match[3]):
+        raise table.fault(f"has the id {cell}, whose last digits a spreadsheet has dropped. Export the roster again.")
+    return match[1] + match[2][: int(match[3])]
+
+
 def _person(keys: list[str], cells: list[str]) -> Person | None:
     row = {key: cell for key, cell in zip(keys, cells, strict=False) if cell}
     first, last, whole = (next((row[key] for key in group if key in row), "") for group in (FIRST, LAST, NAMES))
     name = whole if whole and not (first and last) else f"{first} {last}".strip()
-    ids = {key: re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", row[key]) for key in IDS if key in row}  # a spreadsheet's decimals
+    ids = {key: row[key] for key in IDS if key in row}
     label = name or next(iter(ids.values()), "")
     return None if plain(label) in ("", *NOBODY) else Person(label, spellings(name), ids, cells)
 
