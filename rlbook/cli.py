@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rlbook import __version__, ranks, runs, terminal
 from rlbook.course import book, lab
+from rlbook.course.cells import read_cells
 from rlbook.validation import in_package
 
 
@@ -38,7 +39,7 @@ def _deliver(notebooks: dict[str, bytes], folder: Path) -> list[Path]:
 
 
 def hand_out(arguments: argparse.Namespace) -> int:
-    from rlbook.course import handout
+    from rlbook.course import handout, leaks
 
     notebooks, out = handout.blank(arguments.chapters, arguments.install), arguments.out.expanduser()
     if out.suffix.lower() == ".zip":
@@ -48,7 +49,7 @@ def hand_out(arguments: argparse.Namespace) -> int:
         _deliver(notebooks, out)
         handout.create(out / "README.txt", handout.NOTE.encode())
     for name in (f"{Path(name).stem}.ipynb" for name in arguments.chapters if name.endswith(".py")):
-        if whole := handout.given_whole(notebooks[name]):
+        if whole := leaks.given_whole([x.text for x in read_cells(notebooks[name], name) if x.kind == "code"]):
             print(f"{name} shows students the whole code of {', '.join(whole)}. Check that none is an answer.")
     return 0
 
@@ -85,7 +86,7 @@ def grade(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in names}
     grades = classroom.grade(arguments.submissions, arguments.chapter, arguments.out, limits=limits, **options)
     statuses = Counter(result.status for result in grades.results)
-    count = len(grades.results) - statuses["missing"] - statuses["unmatched"]
+    count = grades.students
     print(f"Layout: {grades.layout}, with {count} student{'s' * (count != 1)}.")
     listed = ", ".join(f"{n} {status}" for status, n in statuses.most_common())
     print(f"Chapter {grades.chapter}, with --seed {grades.seed}: {listed}.")

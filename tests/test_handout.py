@@ -155,6 +155,11 @@ def test_markers_as_people_type_them_blank_the_solution(begin, end, encoding, tm
         SOURCE + "\n# %%\ndef triple(x):\n    return 3 * x  # SOLUTION\n",
         SOURCE + "\n# %%\ndef triple(x):\n    return 3 * x\n",
         SOURCE + "\n# %%\nrl.course.Exercise('half', 'exam', lambda x: x / 2)\n",
+        SOURCE + "\n# %%\ndef triple(x):\n    if not x:\n        raise NotImplementedError\n    return 3 * x\n",
+        SOURCE + "\n# %%\ntriple = lambda x: 3 * x\n",
+        SOURCE + "\n# %%\ndef half(x):\n    # BEGIN SOLUTON\n    return x / 2\n    # END SOLUTON\n",
+        SOURCE + '\n# %% tags=["solution"]\nanswer = 42\n',
+        "# %%\nanswer = 42\n",
         SOURCE + "# Begin solution\n# Because.\n# End solution\n",
     ],
 )

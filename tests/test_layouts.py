@@ -1,5 +1,6 @@
 """Every file is accounted for, two students are never merged, and a roster gives nobody another's work."""
 
+import contextlib
 import csv
 import io
 import zipfile
@@ -28,6 +29,8 @@ HABITS = {
     "submissions/{name}_LATE_{number}_9{number}_my work-1.ipynb": True,
     "{name} Family_{number}_assignsubmission_file/04_advantages.ipynb": True,
     "hw_4_{number}_{name}.ipynb": False,
+    "hw_4_{number}_04_advantages.ipynb": False,
+    "late/{name}/04_advantages.ipynb": False,
     "04/{name}.ipynb": False,
     "section{odd}/{name}.ipynb": False,
     "section{odd}/{number}.ipynb": False,
@@ -61,13 +64,32 @@ def test_a_class_is_read_rightly_or_asked_about(first):
     for seed in range(first, 40 * len(HABITS), len(HABITS)):
         files, is_clear = drawn_class(seed)
         try:
-            _, found = layouts.students(files, None, lambda file: True, [])
+            _, found = layouts.students(files, None, lambda file: True, set(), [])
         except ValueError as error:
             assert not is_clear and "--layout files" in str(error), [x.path for x in files]
-            _, found = layouts.students(files, "files", lambda file: True, [])
+            _, found = layouts.students(files, "files", lambda file: True, set(), [])
         owners = [{file.read() for file in x.files if file.is_notebook} for x in found]
         assert all(len(x) <= 1 for x in owners), [x.path for x in files]
         assert sum(len(x.files) for x in found) == len(files) and len({x.student for x in found}) == len(found)
+
+
+@pytest.mark.parametrize(
+    ("paths", "students"),
+    [
+        ("submissions/Cy/N", "Cy"),
+        ("late/Cy.ipynb", "Cy"),
+        ("Flo/hw4_flo.ipynb Flo/hw3_flo.ipynb Flo/notes.pdf", "Flo"),
+        ("alice/N bob/N bob/scratch.ipynb cy/N", "alice bob cy"),
+        ("ann_11_901_N ann_11_902_scratch.ipynb", "ann_11"),  # she is on the roster
+        ("hw_al_attempt_1.txt hw_al_attempt_1_a.ipynb", "hw_al_attempt_1_a"),
+        ("week2/alice/N week2/bob/a.html cy.ipynb", None),
+        ("alice/N bob/N late/N late/04_advantages(1).ipynb", None),
+    ],
+)
+def test_small_classes(paths, students):
+    files = [File(tuple(path.replace("N", "04_advantages.ipynb").split("/"))) for path in paths.split()]
+    with contextlib.nullcontext() if students else pytest.raises(ValueError, match="not clear"):
+        assert [x.student for x in layouts.students(files, None, lambda file: True, {"ann"}, [])[1]] == students.split()
 
 
 def test_a_doubt_stops_the_grading_and_shows_the_readings(tmp_path, capsys):
@@ -218,3 +240,11 @@ def test_moodle_gets_its_worksheet_or_its_gradebook_back(tmp_path):
         ["First name", "Last name", "ID number", "Email address", "rlbook 04"],
         ["Zoë", "One", "", "z@example.org", "1"],
     ]
+
+
+def test_the_gradebook_has_what_the_instructor_typed_and_what_was_sent_again(tmp_path):
+    imported(tmp_path, CANVAS, {"leesam_11_901_a.ipynb": b"damaged", "leesam_12_902_a.ipynb": GOOD})
+    text = (path := tmp_path / "out/grades.csv").read_text("utf-8")
+    path.write_text(text.replace("leesam_12,1,", "leesam_12,EX,").replace('Ann",0,', 'Ann",3,'), "utf-8")
+    rows = imported(tmp_path, CANVAS, {"a.ipynb": GOOD}, "--add", "--student=sl1")[1]
+    assert [(row[1], row[-1]) for row in rows[2:]] == [("11", "1"), ("13", "3")]

@@ -31,10 +31,12 @@ def test_the_example_is_handed_out_blank_and_marked(tmp_path):
     blank = handout.blank([str(EXAMPLE / "task.py")])["task.ipynb"]
     essay, wrong = solved(), to_bytes(solved()).replace(b"reward - average +", b"reward + average +")
     essay.cells.append(nbformat.v4.new_markdown_cell("They start at 0.1 / (1 − λ)."))
+    essay.cells[-2].source += " Keep λ under 1."
     files = {"blank.ipynb": blank, "right.ipynb": to_bytes(essay), "wrong.ipynb": wrong}
     rows = graded(written(tmp_path / "in", files), out := tmp_path / "out", *PRIVATE, chapter="average")
     assert [row["total"] for row in rows.values()] == ["0", "5", "3"] and "You add the average" in page(out, "wrong")
     assert "They start at" in page(out, "right") and "no written analysis" in page(out, "wrong")
+    assert "Keep λ under 1." in page(out, "right")
     assert not [name for name in rows if "derive the level" in page(out, name)]
 
 

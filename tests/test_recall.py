@@ -33,9 +33,21 @@ def write(tmp_path, monkeypatch):
         ["TABLE = {}\nTABLE['one'] = 1", RIGHT + " * TABLE['one']"],
         ["try:\n    import torch\nexcept ImportError:\n    pass", RIGHT + " * torch.ones(())"],
         ["td_errors = lambda r, v, n, d: r + d * n - v"],
+        ["import functools\n@functools.cache\ndef one(): return 1", f"@torch.compile\n{RIGHT} * one()"],
         ["ONES = []\nfor x in range(2):\n    ONES.append(x)", RIGHT + " * sum(ONES)", "sum = 0"],
     ],
-    ids=["plain", "duplicates", "noise", "later helper", "constants", "item", "guarded import", "lambda", "loop"],
+    ids=[
+        "plain",
+        "duplicates",
+        "noise",
+        "later helper",
+        "constants",
+        "item",
+        "guarded import",
+        "lambda",
+        "decorated",
+        "loop",
+    ],
 )
 def test_an_answer_is_found_with_what_it_uses(cells, write, capsys):
     write(*cells)

@@ -67,6 +67,20 @@ def test_late_work_is_marked_as_the_class_was_or_not_at_all(words, out):
     assert contents(out) == before and not (out / "earlier").exists()
 
 
+def test_a_report_that_comes_later_changes_no_mark(out):
+    rows = graded(
+        written(Path("more"), {"bob/report.pdf": b"", "cara/a.ipynb": GOOD}), out, "--roster=roster.csv", "--add"
+    )
+    assert rows["bob"]["total"] == "0.5"
+
+
+def test_late_work_never_takes_another_students_row(out, capsys):
+    graded(written(Path("one"), {"tuesday/Cara/a.ipynb": GOOD}), out, "--roster=roster.csv", "--add")
+    written(Path("two"), {"tuesday/Dan/a.ipynb": BAD})
+    assert main(["grade", "two", "--chapter=04", "--out=out", "--roster=roster.csv", "--add"]) == 1
+    assert "--student NAME" in capsys.readouterr().err
+
+
 def test_a_grading_of_version_1_is_added_to(tmp_path):
     out = shutil.copytree(Path(__file__).parent / "compat/1.0.0/grading", tmp_path / "out")
     before = contents(out)

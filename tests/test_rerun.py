@@ -37,6 +37,9 @@ ONES = [
     (["!echo hello\nONE = 1\n%matplotlib inline"], "ONE"),
     (["%env OWN=1\nimport os"], "int(os.environ['OWN'])"),
     (["env = rl.make('CartPole-v1')\nrl.train(rl.RandomAgent(env), env, 4, progress=False)\nONE = 1"], "ONE"),
+    (["%mkdir -p src", "%%writefile src/inner.py\nONE = 1", "%cd src", "from inner import ONE", "%cd .."], "ONE"),
+    (["ONES = []\nfor x in range(2):\n    rl.plots.axes('x', 'y')\n    ONES.append(x)"], "ONES[1]"),
+    (["%%capture printed\nprint(1)"], "int(printed.stdout)"),
     (["ONE = 1"], "-ONE"),
     (["ONES = [1]", "ONES[0] = 2"], "ONES[0]"),
 ]

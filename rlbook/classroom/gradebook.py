@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from rlbook.classroom.marks import Grades
+from rlbook.classroom.marks import ABSENT, Grades, Result
 from rlbook.classroom.roster import FIRST, LAST, Matching, Person, Roster
 
 # The first columns of each system's export, which say who a row is.
@@ -39,11 +39,17 @@ def table(grades: Grades, matching: Matching, remarks: list[str]) -> tuple[str, 
     if (kind := kind_of(roster)) is None:
         return None
     totals = {}
-    for person in (x for x in roster.people if x in matching.sent):
-        if len(different := {result.total for result in matching.sent[person]}) == 1:
-            totals[person] = different.pop()
+    absent = {result.student: result for result in grades.results if result.status in ABSENT}
+    for person in roster.people:
+        results = matching.sent.get(person, [])
+        if (own := absent.get(person.label)) and own.edited is not None:  # as after an oral exam
+            results = [own]
+        if not results or any(result.is_withheld for result in results):
+            continue
+        if (total := _total(results)) is None:
+            remarks.append(f"{person.label} has rows with different marks, and is left out of the gradebook's file.")
         else:
-            remarks.append(f"{person.label} has rows with different totals, and is left out of the gradebook's file.")
+            totals[person] = total
     if kind == "worksheet":
         return "moodle.csv", _worksheet(roster, totals, grades.most, remarks)
     title, index = _column(roster, grades.column or f"rlbook {grades.chapter}")
@@ -59,6 +65,14 @@ def table(grades: Grades, matching: Matching, remarks: list[str]) -> tuple[str, 
     if out_of != grades.most:
         remarks.append(f"canvas.csv has the marks out of {out_of:g}, which is what {title} is worth.")
     return f"{kind}.csv", rows
+
+
+def _total(results: list[Result]) -> float | None:
+    """A person's rows may be of different chapters, or one may be of a file that could not be read."""
+    if typed := {result.edited for result in results if result.edited is not None}:
+        return typed.pop() if len(typed) == 1 else None
+    points = {(name, x.points) for result in results for name, x in result.marks.items() if x.status != "absent"}
+    return round(sum(x for _, x in points), 2) if len(points) == len(dict(points)) else None
 
 
 def _column(roster: Roster, title: str) -> tuple[str, int | None]:

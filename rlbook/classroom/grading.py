@@ -65,7 +65,9 @@ def grade(
         model = Task("", seed=grades.seed, private=list(map(str, private)), show_cases=show_cases, limits=grades.limits)
         tasks = [replace(model, chapter=chapter) for chapter in chapters]
         _list_exercises(grades, tasks, supervisor)
-        grades.layout, sent = _students(path, files, layout, student, grades)
+        names = {name for person in roster.people for name in person.names} if roster else set()
+        grades.layout, sent = _students(path, files, layout, student, names, grades)
+        grades.students = len(sent)
         if earlier:
             sent = late.still_to_mark(earlier, grades, sent, is_named=student is not None)
         grades.results += _marked(sent, tasks, grades.points, supervisor)
@@ -131,7 +133,7 @@ def _list_exercises(grades: Grades, tasks: list[Task], supervisor: Supervisor) -
 
 
 def _students(
-    path: Path, files: list[File], layout: str | None, student: str | None, grades: Grades
+    path: Path, files: list[File], layout: str | None, student: str | None, names: set[str], grades: Grades
 ) -> tuple[str, list[Submission]]:
     def has_answers(file: File) -> bool:
         try:
@@ -148,7 +150,7 @@ def _students(
     if student is not None:
         layout, sent = "one student", [Submission(student, files)]
     else:
-        layout, sent = layouts.students(files, layout, has_answers, grades.remarks)
+        layout, sent = layouts.students(files, layout, has_answers, names, grades.remarks)
     if not sent:
         raise ValueError(f"{path} holds no submission. Give notebooks, a folder for each student, or a zip of those.")
     if path.is_file() and len(files) == 1 and files[0].parts == (path.name,):

@@ -1,10 +1,13 @@
 """Adding late work to a grading, whose rows stay as the instructor has left them."""
 
+from collections.abc import Iterable
+
 from rlbook.classroom.marks import ABSENT, Grades, Result
-from rlbook.classroom.names import owner
+from rlbook.classroom.names import is_anonymous, owner
 from rlbook.classroom.output import Earlier, row_name
 from rlbook.classroom.reports import name_pages
 from rlbook.classroom.roster import Matching
+from rlbook.classroom.sent import NOTEBOOK, File
 from rlbook.classroom.submissions import Submission
 
 
@@ -18,10 +21,14 @@ def still_to_mark(earlier: Earlier, grades: Grades, sent: list[Submission], is_n
         old = before.get(submission.student)
         if old and old.digest == submission.digest():
             continue
-        if old and not is_named and not owner(submission.student):
+        files = submission.opened([])
+        if old and old.marks and not any(file.is_notebook for file in files):
+            grades.remarks.append(f"{old.student} keeps the earlier marks, since what came now has no notebook.")
+            continue
+        if old and old.marks and not (is_named or submission.id or _could_be_one(old, submission, files)):
             raise ValueError(
-                f"There is a row {old.student} already, and that name does not say whose work this is. "
-                "Give --student NAME."
+                f"There is a row {old.student} already, and the names do not say that this work is the same student's. "
+                "Add it by itself, with --student NAME."
             )
         if old:
             grades.remarks.append(f"{old.student} is marked anew, in place of the earlier {old.total:g}.")
@@ -29,6 +36,16 @@ def still_to_mark(earlier: Earlier, grades: Grades, sent: list[Submission], is_n
         fresh.append(submission)
     grades.results += before.values()
     return fresh
+
+
+def _could_be_one(old: Result, new: Submission, files: list[File]) -> bool:
+    """Not if the row is named after a folder such as "late", or holds other people's names than it did."""
+
+    def names(paths: Iterable[str]) -> set[tuple[str, ...]]:
+        return {owner(path.rpartition("/")[0]) for path in paths if NOTEBOOK.search(path)}
+
+    before = names(old.files)
+    return not is_anonymous(new.student) and (not before or bool(before & names(file.path for file in files)))
 
 
 def _require_alike(before: Grades, now: Grades) -> None:

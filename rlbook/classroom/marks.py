@@ -32,6 +32,7 @@ class Result:
     digest: str = ""
     page: str = ""  # the name of its feedback
     edited: float | None = None  # the total that the instructor has typed into grades.csv
+    is_withheld: bool = False  # whether they have cleared it instead, or typed a word
 
     @property
     def total(self) -> float:
@@ -77,6 +78,7 @@ class Grades:
     results: list[Result]
     remarks: list[str]
     layout: str = ""
+    students: int = 0  # in what was given, which is not the whole class if it was late work
     is_secret: bool = False  # whether it has cases that students should neither see nor probe
     show_cases: bool = False
     roster: str | None = None  # its file's name

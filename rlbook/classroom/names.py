@@ -11,6 +11,7 @@ SPELLED = str.maketrans({"ø": "oe", "ö": "oe", "ä": "ae", "ü": "ue", "å": "
 # Words that say which work or which copy a file is, and not whose.
 FILLER = r"final|draft|copy|of|old|new|late|backup|fixed|untitled|update|v|version|mine|my|work|solutions?|answers?"
 FILLER += r"|hw|homework|week|lab|assignment|submission|chapter|ch|part|ex|exercises?|notebook|workbook|task|rlbook"
+FILLER += r"|submissions|resubmissions?|downloads?|students|class|section|marks"
 
 
 def plain(text: str) -> str:
@@ -39,6 +40,11 @@ def without_chapter(text: str) -> str:
 
 def is_filler(word: str) -> bool:
     return bool(re.fullmatch(rf"({FILLER})?\d{{0,2}}", word)) or any(word == x[3:].lower() for x in stems())
+
+
+def is_anonymous(name: str) -> bool:
+    """Whether it is a name such as "late" or "week 2", which is nobody's."""
+    return not name.isdigit() and all(map(is_filler, words(without_chapter(name))))
 
 
 def owner(text: str) -> tuple[str, ...]:

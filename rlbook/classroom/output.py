@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,8 +113,11 @@ def read(out: Path) -> Earlier:
         earlier.rows[name] = [
             x if (number := table.number(x)) is None or "," not in x else f"{number:g}" for x in cells
         ]
-        if name in by_name and by_name[name].total != (typed := table.require(cells, total)):
-            by_name[name].edited = typed
+        if result := by_name.get(name):
+            typed = table.number(cells[total])
+            result.is_withheld = typed is None or not math.isfinite(typed)
+            if not result.is_withheld and typed != result.total:
+                result.edited = typed
     return earlier
 
 

@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
+from rlbook.classroom.output import OURS
+
 MOST_FILES = 100_000
 LARGEST = 50_000_000  # bytes in a notebook, or in a zip that a student sent
 NOTEBOOK = re.compile(r"\.ipynb(\.json|\.txt)?$", re.I)  # a browser may add an ending
@@ -110,10 +112,14 @@ def _refuse(error: OSError) -> Any:
 
 
 def _is_a_grading(folder: Path) -> bool:
-    """A student's folder may hold one too, so it must have no notebook."""
+    """A student's folder may hold one too, among other things."""
     try:
         record = json.loads((folder / "grading.json").read_bytes())
-        return record["format"] == "rlbook grading" and not any(folder.rglob("*.ipynb"))
+        return (
+            record["format"] == "rlbook grading"
+            and (folder / "grades.csv").exists()
+            and all(x.name in [*OURS, "earlier"] or x.name[0] == "." for x in folder.iterdir())
+        )
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

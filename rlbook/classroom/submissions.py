@@ -34,14 +34,17 @@ class Submission:
         return found
 
     def digest(self) -> str:
-        """It tells whether the same work has been marked before."""
-        digest = hashlib.sha256()
-        for file in sorted(self.files, key=lambda file: file.parts):
-            try:
-                digest.update(hashlib.sha256(file.read()).digest())
-            except ValueError:
-                digest.update(b"unreadable")
-        return digest.hexdigest()[:16]
+        """Of all that can bear on its marks. It tells whether the same work has been marked before."""
+        contents = [_content(x) for x in self.files if not x.name.lower().endswith((".pdf", ".html", ".docx"))]
+        contents += [_content(x) for x in self.shared if any(x.stem.encode() in content for content in contents)]
+        return hashlib.sha256(b"".join(sorted({hashlib.sha256(x).digest() for x in contents}))).hexdigest()[:16]
+
+
+def _content(file: File) -> bytes:
+    try:
+        return file.read()
+    except ValueError:
+        return b"unreadable"
 
 
 def notebooks_for(chapter: str, files: list[File]) -> list[File]:

@@ -14,9 +14,8 @@ from typing import Any
 
 import nbformat
 
-from rlbook.course import book
+from rlbook.course import book, leaks
 from rlbook.course.cells import ANALYSIS, Cell, is_hosted_note
-from rlbook.course.exercise import all_exercises
 from rlbook.course.notebooks import generate, to_bytes
 from rlbook.files import check_format, write_atomically
 
@@ -41,35 +40,12 @@ def blank(chosen: Iterable[str] = (), install: str | None = None) -> Notebooks:
     for source in dict.fromkeys(sources or book.sources()):
         notebook = generate(source, solved=False, install=install)
         if source not in [*book.sources(), *book.transfers()]:
-            _require_blanked(source, notebook)
+            leaks.require_blanked(source, notebook.cells)
         if f"{source.stem}.ipynb" in notebooks:
             raise ValueError(f"Two notebooks would be called {source.stem}.ipynb. Rename {source}.")
         notebook.metadata = {**notebook.metadata, "rlbook": {"version": VERSION, "edition": _digest(notebook)}}
         notebooks[f"{source.stem}.ipynb"] = to_bytes(notebook)
     return notebooks
-
-
-def given_whole(content: bytes) -> list[str]:
-    """The functions and classes that a notebook hands out with their code."""
-    code = "\n".join(cell["source"] for cell in _cells(content) if cell["cell_type"] == "code")
-    parts = re.split(r"^(?:async +def|def|class) +(\w+)", code, flags=re.M)
-    bodies = (re.split(r"^[^\s)#]", body.partition("\n")[2], maxsplit=1, flags=re.M)[0] for body in parts[2::2])
-    return [name for name, body in zip(parts[1::2], bodies, strict=True) if "NotImplementedError" not in body]
-
-
-def _require_blanked(source: Path, notebook: Any) -> None:
-    """Refuse an instructor's own file in which an answer may still stand."""
-    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    markers = "Put each solution between the lines # BEGIN SOLUTION and # END SOLUTION."
-    if re.search(r"\bExercise\(|\.add_cases\b", code):
-        raise ValueError(f"{source.name} holds an exercise's checks. Keep those in a file that you do not hand out.")
-    whole = given_whole(to_bytes(notebook))
-    if "NotImplementedError" not in code and (whole or "lambda" in code):
-        raise ValueError(f"{source.name} marks no solution, so students would get all of its code. {markers}")
-    beside = "\n".join(x.read_text("utf-8", "replace") for x in source.parent.glob("*.py") if x.is_file())
-    asked = {*re.findall(r"check\(\s*(\w+)\s*\)", code), *re.findall(r"""Exercise\(\s*(?:name=)?["'](\w+)""", beside)}
-    if shown := [name for name in whole if name in asked or name in all_exercises()]:
-        raise ValueError(f"{shown[0]} is an exercise, but {source.name} would hand out its answer. {markers}")
 
 
 def received(path: Path) -> Notebooks:

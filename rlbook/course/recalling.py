@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import pickle
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -35,7 +36,12 @@ def fetch(exercise: Exercise, path: Path, recall: Callable[[str, Path], Any]) ->
         raise ValueError(f"The {name} in {path.name} is still blank.")
     if "parcel" not in best:
         raise ValueError(f"The {name} in {path.name} fails its check.\n\n{best['message']}")
-    answer = parcels.unpack(best, lambda inner, folder: recall(inner, path.parent / folder))
+    try:
+        answer = parcels.unpack(best, lambda inner, folder: recall(inner, path.parent / folder))
+    except (AttributeError, ImportError, TypeError, pickle.UnpicklingError) as error:
+        raise ValueError(
+            f"The {name} in {path.name} passes, but cannot be carried into this notebook: {error}"
+        ) from None
     if (verdict := examine(exercise, answer)).status == "wrong":
         raise ValueError(f"The {name} in {path.name} passes there, but not here.\n\n{verdict.message}")
     return answer

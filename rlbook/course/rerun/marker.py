@@ -65,13 +65,14 @@ class Marker:
         self.tries: Counter[str] = Counter()
         self.lent: list[Any] = []  # what the present try has borrowed
         self.early: list[Early] = []
+        self.cut_short: set[str] = set()  # the names in statements that slow work has ended
         self.failures: dict[str, str] = {}  # why a name is not set
         self.needed: set[str] = set()  # names that failing answers read, and that slow work may have set
         shell.statement = self.statement
 
     def run(self) -> None:
         cells = self.task.cells or []
-        with restraints.refusing("slow work", "the outside"):
+        with restraints.refusing("training", "the outside", *["drawing"] * (self.task.needed is None)):
             self._seed()
             self.shell.run_cell("\n".join(self.task.imports))
             for self.cell, code in enumerate(cells, 1):
@@ -114,6 +115,7 @@ class Marker:
             yield not mishap and bool(self.unpassed())
         except restraints.LeftOut as error:
             self._note_failure(code, cell, f"{error}.")
+            self.cut_short.update(code.co_names)
         except BaseException as error:
             self._note_failure(code, cell, f"it raised {type(error).__name__}: {error}"[:500])
             if isinstance(error, NameError) and error.name and error.name not in self.names:
@@ -246,7 +248,7 @@ class Marker:
             "mistake": verdict.mistake,
         }
         if self.task.recall and verdict.status in ("passed", "borrowed"):
-            outcome |= parcels.pack(answer)
+            outcome |= parcels.pack(answer, self.shell.top)
         return outcome
 
     def _mark(self, exercise: Exercise, answer: Any, seed: int) -> Verdict:
@@ -281,6 +283,7 @@ class Marker:
             if not self.needed.isdisjoint(early.code.co_names):
                 self.needed.add(early.name)
         was_cut = any(" " not in step and mishap == "timeout" for step, mishap in self.task.stopped.items())
+        was_cut |= not self.cut_short.isdisjoint(self.needed)
         if was_cut or any(x.is_run and self._mentions_needed(x.text, self.needed) for x in self.task.cells or ()):
             self.send({"needed": sorted(self.needed)})
 

@@ -1,6 +1,7 @@
 """Carrying an answer from a worker to the learner's own kernel, with the helpers and constants that it uses."""
 
 import base64
+import functools
 import io
 import linecache
 import marshal
@@ -14,6 +15,9 @@ from typing import Any
 import cloudpickle
 
 from rlbook.course.rerun.task import Message
+from rlbook.validation import is_users
+
+CACHED: Any = type(functools.cache(len))
 
 
 class Packer(cloudpickle.Pickler):
@@ -24,7 +28,13 @@ class Packer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its cell, by which its source is found
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, CACHED) and is_users(value.__wrapped__):  # it would go by a name that is not there
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def modules_in(folder: Path) -> list[ModuleType]:
@@ -33,8 +43,8 @@ def modules_in(folder: Path) -> list[ModuleType]:
     return [module for module, file in files if isinstance(file, str) and file.startswith(str(folder))]
 
 
-def pack(answer: Any) -> Message:
-    for module in modules_in(Path.cwd()):  # their files are copies, which will be gone
+def pack(answer: Any, folder: Path) -> Message:
+    for module in modules_in(folder):  # their files are copies, which will be gone
         cloudpickle.register_pickle_by_value(module)
     packed = io.BytesIO()
     try:

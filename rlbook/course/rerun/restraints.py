@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 import rlbook as rl
 
 TRAINING = ("train", "study", "fit", "run", "probe", "evaluate", "demonstrate")
 OUTSIDE = {"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.startfile", "webbrowser.open"}
 OUTSIDE |= {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
 
-_refused: set[str] = set()  # "slow work" and "the outside", while each is refused
+_refused: set[str] = set()  # of "training", "drawing" and "the outside"
 
 
 class LeftOut(BaseException):
@@ -35,10 +37,15 @@ def install() -> None:
     """Once in a worker's life."""
     sys.addaudithook(_audit)
     for name in TRAINING:
-        replace(function := getattr(rl, name), _stopping(function, f"rl.{name}, and marking does no training run"))
+        replace(
+            function := getattr(rl, name),
+            _stopping(function, "training", f"rl.{name}, and marking does no training run"),
+        )
+    # Compiling needs another program, and changes no result.
+    vars(torch)["compile"] = vars(torch.jit)["script"] = _uncompiled
     drawing = [rl.play, rl.slider, *(getattr(rl.plots, name) for name in rl.plots.__all__)]
     for function in (x for x in drawing if callable(x) and not isinstance(x, type)):
-        replace(function, _stopping(function, f"{function.__name__}, and marking draws nothing"))
+        replace(function, _stopping(function, "drawing", f"{function.__name__}, and marking draws nothing"))
 
 
 def replace(old: Any, new: Any) -> None:
@@ -61,14 +68,18 @@ def refusing(*what: str) -> Iterator[None]:
         _refused.update(before)
 
 
-def _stopping(function: Callable[..., Any], why: str) -> Callable[..., Any]:
+def _stopping(function: Callable[..., Any], kind: str, why: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def stop(*arguments: Any, **keywords: Any) -> Any:
-        if "slow work" in _refused:
+        if kind in _refused:
             raise LeftOut(f"it calls {why}")
         return function(*arguments, **keywords)
 
     return stop
+
+
+def _uncompiled(function: Any = None, *arguments: Any, **options: Any) -> Any:
+    return _uncompiled if function is None else function
 
 
 def _audit(event: str, arguments: tuple) -> None:

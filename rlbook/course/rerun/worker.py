@@ -181,11 +181,11 @@ def _mark(
     paths, variables = list(sys.path), dict(os.environ)
     # The student's files hide no installed package, but they do hide the instructor's files of the same name.
     installed = [x for x in paths if x.startswith((sys.prefix, sys.base_prefix)) or x.endswith("-packages")]
-    sys.path[:] = [*installed, os.getcwd(), str(work), *(x for x in paths if x not in installed)]
+    sys.path[:] = [*installed, "", str(work), *(x for x in paths if x not in installed)]
     for name in filter(is_users_module, {Path(path).stem for path in task.helpers} - {"__main__"}):
         sys.modules.pop(name, None)
     importlib.invalidate_caches()
-    _marker[:] = [Marker(task, exercises, public, Shell.fresh(str(folder)), send)]
+    _marker[:] = [Marker(task, exercises, public, Shell.fresh(work), send)]
     baseline = Baseline() if again else None
     _marker[0].run()
     sys.path[:] = paths
