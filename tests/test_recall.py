@@ -84,8 +84,9 @@ def test_a_damaged_notebook(write, tmp_path):
         rl.recall("td_errors")
 
 
-def test_a_borrowed_answer_stays_borrowed(write, capsys):
-    write("import rlbook as rl", BLANK, 'td_errors = rl.borrow("td_errors")')
+@pytest.mark.parametrize("call", ["borrow", "recall"])
+def test_a_borrowed_answer_stays_borrowed(call, write, capsys):
+    write("import rlbook as rl", BLANK, f'td_errors = rl.{call}("td_errors")')
     assert rl.recall("td_errors").borrowed and "earns no marks" in capsys.readouterr().out
 
 

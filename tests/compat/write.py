@@ -16,6 +16,7 @@ import torch
 
 import rlbook as rl
 from rlbook.agents import AGENTS
+from rlbook.classroom import grade
 from rlbook.course import book, handout
 from rlbook.course.notebooks import generate, to_bytes
 from rlbook.trees import flatten
@@ -103,6 +104,7 @@ def write_notebook(folder):
     for cell, answer in zip(notebook.cells, solved.cells, strict=True):
         cell.source = answer.source
     (folder / name).write_bytes(to_bytes(notebook))
+    grade(folder / name, CHAPTER, folder / "grading", student="alice")
 
 
 def write(folder):

@@ -161,7 +161,8 @@ class Marker:
     def recall(self, name: str, folder: Any = ".") -> Any:
         """An earlier chapter's notebook is not here, and is not what is being marked."""
         borrowed = self.borrow(name)
-        borrowed.recalled = (name, str(folder))
+        if name != self.task.recall:  # or a notebook that recalls its own answer would do so for ever
+            borrowed.recalled = (name, str(folder))
         return borrowed
 
     # Trying the answers
