@@ -32,6 +32,12 @@ def behaviour(agent):
 
 def reload_all(namespace):
     """The names of the chapter's agent classes that were never built, alone or as a base."""
+    defined = [x for x in namespace.values() if isinstance(x, type) and issubclass(x, rl.Agent)]
+    own = [kind for kind in defined if kind.__module__ == "__main__"]
+    for kind in own:  # one that only a stored study runs is built as its base was
+        if not any(issubclass(x, kind) for x in built) and kind.__base__ in built:
+            _, (env, *arguments), keywords = built[kind.__base__][0]
+            rl.train(kind(env, *arguments, **keywords), env, 100, progress=False)
     built_so_far = dict(built)
     for kind, instances in built_so_far.items():
         if kind.__module__ != "__main__":
@@ -44,6 +50,4 @@ def reload_all(namespace):
         assert here == there and " " not in here, f"{kind.__name__} has lost some of its state"
         if kind.act is not rl.Agent.act:
             assert behaviour(agent) == behaviour(loaded), f"{kind.__name__} acts differently"
-    defined = [x for x in namespace.values() if isinstance(x, type) and issubclass(x, rl.Agent)]
-    own = [kind for kind in defined if kind.__module__ == "__main__"]
     return sorted({kind.__name__ for kind in own if not any(issubclass(x, kind) for x in built_so_far)})
