@@ -37,7 +37,8 @@ def reload_all(namespace):
     for kind in own:  # one that only a stored study runs is built as its base was
         if not any(issubclass(x, kind) for x in built) and kind.__base__ in built:
             _, (env, *arguments), keywords = built[kind.__base__][0]
-            rl.train(kind(env, *arguments, **keywords), env, 100, progress=False)
+            agent = kind(env, *arguments, **keywords)
+            rl.train(agent, env, agent.warmup_left() + 100, progress=False)
     built_so_far = dict(built)
     for kind, instances in built_so_far.items():
         if kind.__module__ != "__main__":
