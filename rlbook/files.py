@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import lzma
 import os
 import secrets
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +17,9 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
+
+# What reading a zip raises if it is damaged, or has a password.
+ZIP_ERRORS = (zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError)
 
 
 class NewerFormat(ValueError):

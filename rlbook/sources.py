@@ -21,17 +21,21 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    """Those of each nested piece of code, without the prefixes that only widen the next one's argument."""
+    for each in nested(code):
+        yield [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+
+
 def operands(code: CodeType, *operations: str) -> list[str]:
     """The names that these bytecode operations use, sorted."""
-    steps = (step for each in nested(code) for step in dis.get_instructions(each))
-    return sorted({step.argval for step in steps if step.opname in operations})
+    return sorted({step.argval for steps in _instructions(code) for step in steps if step.opname in operations})
 
 
 def used_whole(code: CodeType) -> set[str]:
     """The names that it hands on as they are, and does not just take an attribute of."""
     found = set()
-    for each in nested(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+    for steps in _instructions(code):
         for step, following in itertools.pairwise(steps):
             is_load = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR")
             if is_load and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -42,8 +46,7 @@ def used_whole(code: CodeType) -> set[str]:
 def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
     """Each module that it imports, with a dot in front for each level up, and the names that it takes from it."""
     found = []
-    for each in nested(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+    for steps in _instructions(code):
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 found.append(("." * level.argval + step.argval, names.argval or ()))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -17,7 +17,7 @@ from rlbook.classroom.roster import Matching, read_roster
 from rlbook.classroom.sent import File, TooLarge, files_at
 from rlbook.classroom.submissions import Submission, helpers_of, notebooks_for, place, stems
 from rlbook.course import book
-from rlbook.course.cells import Cell, in_source, read_cells
+from rlbook.course.cells import Cell, read_cells
 from rlbook.course.exercise import all_exercises, chapter_name
 from rlbook.course.rerun.supervisor import Supervisor
 from rlbook.course.rerun.task import Limits, Message, Task, helpers_in
@@ -99,7 +99,7 @@ def progress(folder: Path) -> dict[str, Result]:
     helpers = helpers_in(folder)
     tasks = []
     for stem, result in results.items():
-        files = [File((path.name,), partial(path.open, "rb")) for path in paths[stem]]
+        files = [File.at(path) for path in paths[stem]]
         tasks += [(stem, Task(stem[:2], helpers=helpers).reading(cells)) for _, cells in _readable(files, result, [])]
     messages: dict[str, list[Message]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, closing(Supervisor(Path(scratch))) as supervisor:
@@ -135,31 +135,26 @@ def _list_exercises(grades: Grades, tasks: list[Task], supervisor: Supervisor) -
 def _students(
     path: Path, files: list[File], layout: str | None, student: str | None, names: set[str], grades: Grades
 ) -> tuple[str, list[Submission]]:
-    def has_answers(file: File) -> bool:
-        try:
-            return bool(
-                re.search(
-                    "|".join(rf"(def|class) +{re.escape(x)}\b|{re.escape(x)} *=" for x in grades.points), _code(file)
-                )
-            )
-        except ValueError:
-            return True  # it may be a student's own, damaged
-
     if student is not None and layout is not None:
         raise ValueError("--student says that all is one student's, so there is no layout. Leave out one of the two.")
     if student is not None:
         layout, sent = "one student", [Submission(student, files)]
     else:
-        layout, sent = layouts.students(files, layout, has_answers, names, grades.remarks)
+        layout, sent = layouts.students(files, layout, partial(_has_answers, grades.points), names, grades.remarks)
     if not sent:
         raise ValueError(f"{path} holds no submission. Give notebooks, a folder for each student, or a zip of those.")
     if path.is_file() and len(files) == 1 and files[0].parts == (path.name,):
-        sent[0].shared = [File((x.name,), partial(x.open, "rb"), x.stat().st_size) for x in path.parent.glob("*.py")]
+        sent[0].shared = [File.at(x) for x in path.parent.glob("*.py")]
     return layout, sent
 
 
-def _code(file: File) -> str:
-    return "\n".join(cell.text for cell in read_cells(file.read(), file.name) if cell.kind == "code")
+def _has_answers(exercises: Iterable[str], file: File) -> bool:
+    try:
+        cells = read_cells(file.read(), file.name)
+    except ValueError:
+        return True  # it may be a student's own, damaged
+    names = "|".join(map(re.escape, exercises))
+    return any(re.search(rf"(def|class) +({names})\b|({names}) *=", x.text) for x in cells if x.kind == "code")
 
 
 def _marked(
@@ -198,7 +193,7 @@ def _tasks(submission: Submission, models: list[Task], result: Result) -> list[T
     helpers = helpers_of([*submission.shared, *files]) if readable else {}
     tasks, analyses = [], []
     for model, own in zip(models, chosen, strict=True):
-        own, given = [file for file in own if file in readable], _handed_out(model.chapter)
+        own, given = [file for file in own if file in readable], book.cells_of(model.chapter)
         if len(own) > 1:
             result.remarks.append(f"The marks are the best of {len(own)} notebooks: {', '.join(x.path for x in own)}.")
         texts = list(filter(None, (analysis.written(readable[file], given) for file in own)))
@@ -226,11 +221,3 @@ def _readable(files: list[File], result: Result, errors: list[ValueError]) -> li
     if not found:
         result.status = "no notebook" if not errors else "too large" if isinstance(errors[0], TooLarge) else "corrupt"
     return found
-
-
-@cache
-def _handed_out(chapter: str) -> list[Cell]:
-    """No cells, if the chapter is not the book's."""
-    if chapter not in [stem[:2] for stem in stems()]:
-        return []
-    return in_source(*book.sources([chapter]))

@@ -13,13 +13,12 @@ import jinja2
 
 from rlbook import __version__
 from rlbook.classroom import output
+from rlbook.classroom.gradebook import Rows
 from rlbook.classroom.marks import Grades, Mark, Result
 from rlbook.tables import as_text, from_text, key
 
 PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
 PAGES.filters["g"] = "{:g}".format
-
-Rows = list[list[Any]]
 
 
 def write(grades: Grades, out: Path, book: tuple[str, Rows] | None, earlier: output.Earlier | None) -> Path | None:
@@ -65,9 +64,8 @@ def _rows(grades: Grades, earlier: output.Earlier | None, kept: set[int]) -> Row
             cells = zip(map(key, columns), before, strict=True)
             rows.append([row[ours[name]] if name in ours else _as_typed(cell) for name, cell in cells])
     gone = {output.row_name(x.student) for x in earlier.grades.results} if earlier else set()
-    return rows + [
-        list(map(_as_typed, row)) for name, row in old.items() if name not in gone
-    ]  # rows that were typed in
+    typed_in = [list(map(_as_typed, row)) for name, row in old.items() if name not in gone]
+    return rows + typed_in
 
 
 def _as_typed(cell: str) -> Any:

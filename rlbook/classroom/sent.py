@@ -2,11 +2,9 @@
 
 import io
 import json
-import lzma
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -14,12 +12,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from rlbook.classroom.output import OURS
+from rlbook.files import ZIP_ERRORS
 
 MOST_FILES = 100_000
 LARGEST = 50_000_000  # bytes in a notebook, or in a zip that a student sent
 NOTEBOOK = re.compile(r"\.ipynb(\.json|\.txt)?$", re.I)  # a browser may add an ending
 LITTER = {"__MACOSX", "__pycache__", "site-packages", "Thumbs.db", "desktop.ini"}
-UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+UNREADABLE = (OSError, EOFError, ValueError, *ZIP_ERRORS)
 
 
 class TooLarge(ValueError):
@@ -32,6 +31,11 @@ class File(NamedTuple):
     parts: tuple[str, ...]
     open: Callable[[], IO[Any]] = io.BytesIO
     size: int = 0
+
+    @classmethod
+    def at(cls, path: Path, folders: tuple[str, ...] = ()) -> "File":
+        """One on disk, in these folders of the submissions. A broken link is left for `read` to report."""
+        return cls((*folders, path.name), partial(path.open, "rb"), path.stat().st_size if path.exists() else 0)
 
     @property
     def name(self) -> str:
@@ -76,7 +80,7 @@ def files_at(path: Path, stack: ExitStack, own: list[Path], remarks: list[str]) 
     if path.is_dir():
         return list(_walk(path, [x.resolve() for x in own], remarks))
     if NOTEBOOK.search(path.name):
-        return [File((path.name,), partial(path.open, "rb"), path.stat().st_size)]
+        return [File.at(path)]
     return _members(path, str(path), stack)
 
 
@@ -104,7 +108,7 @@ def _walk(root: Path, own: list[Path], remarks: list[str]) -> Iterator[File]:
             elif path.is_dir():
                 inner.append(path.name)
             elif path.is_file():
-                yield File((*parts, path.name), partial(path.open, "rb"), path.stat().st_size)
+                yield File.at(path, parts)
 
 
 def _refuse(error: OSError) -> Any:

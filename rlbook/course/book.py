@@ -1,10 +1,12 @@
 """Where the chapters and their data are, in a checkout or in an installed package."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from rlbook.agent import Agent
 from rlbook.checkpoint import load
+from rlbook.course.cells import Cell, in_source
 from rlbook.episodes import Episodes, read_episodes
 from rlbook.studies import Study
 from rlbook.validation import suggest
@@ -32,6 +34,12 @@ def sources(numbers: Iterable[str] = ()) -> list[Path]:
 def transfers() -> list[Path]:
     """The sources of the transfer problems, one for each part of the book. They have no worked notebooks."""
     return sorted(TRANSFER.glob("T[0-9]_*.py"))
+
+
+@cache
+def cells_of(chapter: str) -> list[Cell]:
+    """Those of a chapter's or a transfer problem's source. There are none if the chapter is not the book's."""
+    return next((in_source(path) for path in [*sources(), *transfers()] if path.stem[:2] == chapter), [])
 
 
 def stored(name: str) -> Study:

@@ -4,10 +4,8 @@ import hashlib
 import io
 import itertools
 import json
-import lzma
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,7 +15,7 @@ import nbformat
 from rlbook.course import book, leaks
 from rlbook.course.cells import ANALYSIS, Cell, is_hosted_note
 from rlbook.course.notebooks import generate, to_bytes
-from rlbook.files import check_format, write_atomically
+from rlbook.files import ZIP_ERRORS, check_format, write_atomically
 
 VERSION, LARGEST = 1, 20_000_000
 NOTE = """These are exercise notebooks for rlbook. Once it is installed, open them with
@@ -62,7 +60,7 @@ def received(path: Path) -> Notebooks:
                 if sum(member.file_size for member in wanted.values()) > LARGEST:
                     raise ValueError(f"{path} holds over 20 MB of notebooks, so it is no hand-out. Check the path.")
                 found = {name.replace(":", "_"): archive.read(member) for name, member in wanted.items()}
-        except (zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError) as error:
+        except ZIP_ERRORS as error:
             raise ValueError(f"{path} is damaged, or is no zip ({error}). Download it again.") from None
     if not found:
         raise ValueError(f"{path} holds no notebook. Check the path.")
@@ -75,7 +73,7 @@ def pack(notebooks: Notebooks, path: Path) -> list[str]:
     try:
         with zipfile.ZipFile(path if path.exists() else io.BytesIO(), "r" if path.exists() else "w") as archive:
             held = [(member, archive.read(member)) for member in archive.infolist()]
-    except (zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError) as error:
+    except ZIP_ERRORS as error:
         raise ValueError(f"{path} is there already, and cannot be added to ({error}). Give another name.") from None
     for member, content in held:
         if member.filename in notebooks and not _untouched(content):

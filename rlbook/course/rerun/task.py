@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlbook.course import book
-from rlbook.course.cells import Cell, in_source
+from rlbook.course.cells import Cell
 
 Message = dict[str, Any]
 
@@ -100,10 +100,9 @@ def helpers_in(folder: Path) -> dict[str, bytes]:
 def _handed_out(chapter: str) -> tuple[frozenset[str], list[str]]:
     """The text of a chapter's run cells, and its imports."""
     runs, imports = set(), []
-    for source in (x for x in [*book.sources(), *book.transfers()] if x.stem[:2] == chapter):
-        for cell in (x for x in in_source(source) if x.kind == "code"):
-            if "run" in cell.tags:
-                runs.add(cell.text)
-            nodes = ast.parse(cell.text).body
-            imports += [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    for cell in (x for x in book.cells_of(chapter) if x.kind == "code"):
+        if "run" in cell.tags:
+            runs.add(cell.text)
+        nodes = ast.parse(cell.text).body
+        imports += [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     return frozenset(runs), imports
