@@ -331,7 +331,13 @@ def test(full: "list[str] | None") -> None:
         "--nbval-current-env",
         *sorted(ROOT.glob("notebooks/*.ipynb")),
     ]
-    widgets = [*pytest, "tests/test_figures.py", "tests/test_browser.py", "-k", "test_figures or test_widgets"]
+    widgets = [
+        *pytest,
+        "tests/plots/test_figures.py",
+        "tests/tools/test_browser.py",
+        "-k",
+        "test_figures or test_widgets",
+    ]
     steps: dict[str, list] = {
         "ruff check": [PYTHON, "-m", "ruff", "check"],
         "ruff format": [PYTHON, "-m", "ruff", "format", "--check"],

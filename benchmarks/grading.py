@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 STUDENTS = 80
-COMMAND = "from rlbook.course.rerun import supervisor; supervisor.FORK &= {}; from rlbook.cli import main; main()"
+COMMAND = "from rlbook.course.rerun import supervisor; supervisor.FORK &= {}; from rlbook_tools.cli import main; main()"
 MISHAPS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "mishaps.py"))["mishaps"]()
 
 

@@ -12,7 +12,8 @@ from functools import partial
 import torch
 
 import rlbook as rl
-from rlbook.replay import PrioritizedReplay, Replay, SegmentReplay, Store
+from rlbook.replay import PrioritizedReplay, Replay, SegmentReplay
+from rlbook.replay.store import Store
 
 SIZES = 100_000, 1_000_000
 KINDS = {  # how to build one, and what to ask for to get 256 transitions

@@ -35,7 +35,7 @@ def kind_of(frame: FrameType | None) -> str:
         name = frame.f_code.co_name
         if name in ("step", "reset") and isinstance(frame.f_locals.get("self"), gym.Env | gym.vector.VectorEnv):
             return "env"
-        if name in ("act", "take_in"):
+        if name in ("act", "train_on"):
             return "acting" if name == "act" else "updating"
         frame = frame.f_back
     return "the rest"

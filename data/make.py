@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import rlbook as rl
+from rlbook._utils.checks import suggest
 from rlbook.course import book
-from rlbook.validation import suggest
 
 DATA = Path(__file__).resolve().parent
 

@@ -4,60 +4,72 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 try:
-    for _name in ("numpy", "torch", "gymnasium", "safetensors", "PIL", "filelock", "tomli_w"):
+    for _name in ("numpy", "torch", "gymnasium", "safetensors"):
         import_module(_name)
 except (ImportError, OSError) as _error:  # not even `rlbook doctor` could run
     raise ImportError(
-        f"rlbook needs {_name}, which does not load: {_error}. Install rlbook again with this Python's pip. "
-        "In a clone, delete .venv and run: python bootstrap.py start"
+        f"rlbook needs {_name}, which does not load: {_error}. Install rlbook again with this "
+        "Python's pip. In a clone, delete .venv and run: python bootstrap.py start"
     ) from _error
 
 from rlbook import (
     batch,
-    diagnosis,
     distributions,
     envs,
     episodes,
     estimators,
     exploration,
-    logs,
     losses,
     nets,
     normalizers,
     planning,
-    records,
     replay,
     rewards,
-    runs,
+    rules,
     schedules,
-    seeding,
-    studies,
     tabular,
     trees,
     trust_region,
 )
-from rlbook.agent import Agent
-from rlbook.agents import A2C, ACER, BC, DDPG, DQN, MPC, PPO, REINFORCE, SAC, TD3, TRPO, DiscreteSAC, RandomAgent
+from rlbook.agents import (
+    A2C,
+    ACER,
+    BC,
+    DDPG,
+    DQN,
+    MPC,
+    PPO,
+    REINFORCE,
+    SAC,
+    TD3,
+    TRPO,
+    DiscreteSAC,
+    RandomAgent,
+)
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.hooks import hook
+from rlbook.agents.base.off_policy import OffPolicyAgent
+from rlbook.agents.base.on_policy import OnPolicyAgent
+from rlbook.agents.base.options import Options
+from rlbook.agents.base.q_learning import QLearningAgent
 from rlbook.batch import Batch
-from rlbook.checkpoint import load, save
-from rlbook.demonstrating import demonstrate
-from rlbook.diagnosis import check_env, diagnose, probe
 from rlbook.envs import make
 from rlbook.episodes import Episodes, read_episodes
-from rlbook.evaluation import Evaluation, evaluate
-from rlbook.fitting import fit
 from rlbook.history import History, Series
-from rlbook.logs import read_history
-from rlbook.off_policy import OffPolicyAgent
-from rlbook.on_policy import OnPolicyAgent
 from rlbook.runner import Runner
-from rlbook.runs import run
-from rlbook.studies import Study, study
-from rlbook.training import train
+from rlbook.training.checkpoint import load, save
+from rlbook.training.demonstrate import demonstrate
+from rlbook.training.evaluate import Evaluation, evaluate
+from rlbook.training.fit import fit
+from rlbook.training.loop import train
 
 if TYPE_CHECKING:
-    from rlbook import course, plots, widgets
+    from rlbook import course, diagnosis, logs, plots, records, runs, studies, widgets
     from rlbook.course import borrow, check, hint, recall
+    from rlbook.diagnosis import check_env, diagnose, probe
+    from rlbook.logs import read_history
+    from rlbook.runs import run
+    from rlbook.studies import Study, study
     from rlbook.widgets import play, slider
 
 __version__ = "1.1.0"
@@ -82,6 +94,8 @@ __all__ = [
     "History",
     "OffPolicyAgent",
     "OnPolicyAgent",
+    "Options",
+    "QLearningAgent",
     "RandomAgent",
     "Runner",
     "Series",
@@ -102,6 +116,7 @@ __all__ = [
     "exploration",
     "fit",
     "hint",
+    "hook",
     "load",
     "logs",
     "losses",
@@ -118,11 +133,11 @@ __all__ = [
     "records",
     "replay",
     "rewards",
+    "rules",
     "run",
     "runs",
     "save",
     "schedules",
-    "seeding",
     "slider",
     "studies",
     "study",
@@ -133,8 +148,18 @@ __all__ = [
     "widgets",
 ]
 
-# Loaded on first use, so that a training script never pays for matplotlib or IPython.
-_LAZY = {"course": ("borrow", "check", "hint", "recall"), "plots": (), "widgets": ("play", "slider")}
+# By module, the names that it adds. Each is loaded on first use, so that a script which only trains
+# an agent never waits for matplotlib or IPython.
+_LAZY = {
+    "course": ("borrow", "check", "hint", "recall"),
+    "diagnosis": ("check_env", "diagnose", "probe"),
+    "logs": ("read_history",),
+    "plots": (),
+    "records": (),
+    "runs": ("run",),
+    "studies": ("Study", "study"),
+    "widgets": ("play", "slider"),
+}
 
 
 def __getattr__(name: str) -> Any:

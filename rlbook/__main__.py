@@ -1,3 +1,3 @@
-from rlbook.cli import main
+from rlbook_tools.cli import main
 
 raise SystemExit(main())

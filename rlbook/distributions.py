@@ -1,14 +1,17 @@
-"""Distributions over actions, as plain tensor formulas: `torch.distributions` costs more than a small network."""
+"""Distributions over actions, as plain formulas. `torch.distributions` is slower than a small net.
+
+Random numbers are drawn on the CPU, so that a seed gives the same actions on any device.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Protocol, Self, cast
 
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import softplus
 
-from rlbook.trees import Path, leaf_at, unflatten
+from rlbook.trees import Path, Tree, leaf_at, unflatten
 
 __all__ = ["Categorical", "Categoricals", "Distribution", "Gaussian", "Joint", "squashed_log_prob"]
 
@@ -16,15 +19,15 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(Protocol):
-    """What an agent needs from a policy's output. `log_prob` and `entropy` give one number per state."""
+    """What an agent needs from a policy. `log_prob` and `entropy` give one number per state."""
 
-    def sample(self, rng: Generator | None = None) -> Any:
+    def sample(self, rng: Generator | None = None) -> Tree:
         """An action drawn for each state."""
 
-    def mode(self) -> Any:
+    def mode(self) -> Tree:
         """The likeliest action, which is the greedy one."""
 
-    def log_prob(self, action: Any) -> Tensor:
+    def log_prob(self, action: Tree) -> Tensor:
         """log π(a|s)."""
 
     def entropy(self) -> Tensor:
@@ -35,13 +38,16 @@ class Distribution(Protocol):
 
 
 class Categorical:
-    """π(a) = softmax(logits)_a, for logits [..., A]. `mask` (bool) is True for the actions that are allowed."""
+    """π(a) = softmax(logits)_a, for logits [..., A]. `mask` is True for each allowed action."""
 
     def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
         if mask is not None:
             if not mask.any(-1).all():
-                raise ValueError("A mask allows no action. Leave at least one entry True in every state.")
-            logits = logits.masked_fill(~mask, torch.finfo(logits.dtype).min / 2)  # −∞ would make 0 ln 0 a NaN
+                raise ValueError(
+                    "A mask allows no action. Leave at least one entry True in every state."
+                )
+            lowest = torch.finfo(logits.dtype).min / 2  # −∞ would make 0 ln 0 a NaN
+            logits = logits.masked_fill(~mask, lowest)
         self.log_probs = logits.log_softmax(-1)
 
     @property
@@ -51,8 +57,8 @@ class Categorical:
 
     def sample(self, rng: Generator | None = None) -> Tensor:
         """Each action waits an exponential time of rate π(a), and the first to arrive wins."""
-        wait = torch.empty(self.log_probs.shape).exponential_(generator=rng).to(self.log_probs.device)
-        return (self.probs / wait).argmax(-1)
+        wait = torch.empty(self.log_probs.shape).exponential_(generator=rng)
+        return (self.probs / wait.to(self.log_probs.device)).argmax(-1)
 
     def mode(self) -> Tensor:
         return self.log_probs.argmax(-1)
@@ -72,9 +78,12 @@ class Gaussian:
     """Independent normals, for a mean [..., D] and a log σ that broadcasts against it."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        if log_std.is_leaf and log_std.requires_grad:  # else an old policy would change as the weights move on
-            log_std = log_std.clone()
-        self.mean, self.log_std = mean, log_std if log_std.shape == mean.shape else log_std.expand_as(mean)
+        if log_std.is_leaf and log_std.requires_grad:
+            log_std = log_std.clone()  # or an old policy would change as the weights move on
+        if log_std.shape != mean.shape:
+            log_std = log_std.expand_as(mean)
+        self.mean = mean
+        self.log_std = log_std
 
     @property
     def std(self) -> Tensor:
@@ -83,7 +92,7 @@ class Gaussian:
 
     def sample(self, rng: Generator | None = None) -> Tensor:
         noise = torch.randn(self.mean.shape, generator=rng).to(self.mean.device)
-        return torch.addcmul(self.mean, self.std, noise)
+        return torch.addcmul(self.mean, self.std, noise)  # μ + σ ξ
 
     def mode(self) -> Tensor:
         return self.mean
@@ -107,11 +116,13 @@ class Categoricals:
     def __init__(self, logits: Tensor, sizes: Sequence[int], mask: Tensor | None = None) -> None:
         # One Categorical holds them all, padded to the largest and masked.
         counts = torch.tensor(sizes, device=logits.device)[:, None]
-        place = torch.arange(max(sizes), device=logits.device)
-        index = (counts.cumsum(0) - counts + place).clamp(max=sum(sizes) - 1)
-        self.each = Categorical(
-            logits[..., index], place < counts if mask is None else mask[..., index] & (place < counts)
-        )
+        starts = counts.cumsum(0) - counts
+        option = torch.arange(max(sizes), device=logits.device)
+        index = (starts + option).clamp(max=sum(sizes) - 1)  # [K, largest]
+        allowed = option < counts
+        if mask is not None:
+            allowed = mask[..., index] & allowed
+        self.each = Categorical(logits[..., index], allowed)
 
     def sample(self, rng: Generator | None = None) -> Tensor:
         return self.each.sample(rng)
@@ -131,67 +142,96 @@ class Categoricals:
 
 
 class Joint:
-    """A distribution for each part of a dict or tuple action, by its path. All are drawn independently.
+    """A distribution for each part of a dict or tuple action, by its path. They are independent.
 
-    `used` maps an argument to the categorical part that decides whether it counts, and to a bool for each of that
-    part's options. An unused argument adds no log-probability. In the entropy and the KL, each part counts by its
-    chance of being used, which makes both exact. `entropy_shares` also weighs the entropy, by the action's keys.
-    `active` says, by part, in which rows it counts at all: those in which its actor has the turn.
+    `used` maps an argument to the categorical part that decides whether it counts, and to a bool
+    for each of that part's options. An unused argument adds no log-probability. In the entropy and
+    the KL, each part counts by its probability of being used, which makes both exact.
+    `entropy_shares` also weighs the entropy, by the action's keys. `active` says, by part, in which
+    rows it counts at all: those in which its actor has the turn.
     """
 
     def __init__(
         self,
-        parts: Mapping[Path, Any],
+        parts: Mapping[Path, Distribution],
         used: Mapping[Path, tuple[Path, Tensor]] | None = None,
         entropy_shares: Mapping[str, float] | None = None,
         active: Mapping[Path, Tensor] | None = None,
     ) -> None:
-        self.parts, self.used, self.entropy_shares, self.active = parts, used or {}, entropy_shares or {}, active or {}
+        self.parts = parts
+        self.used = used or {}
+        self.entropy_shares = entropy_shares or {}
+        self.active = active or {}
 
-    def sample(self, rng: Generator | None = None) -> Any:
+    def sample(self, rng: Generator | None = None) -> Tree:
         return unflatten({path: part.sample(rng) for path, part in self.parts.items()})
 
-    def mode(self) -> Any:
+    def mode(self) -> Tree:
         return unflatten({path: part.mode() for path, part in self.parts.items()})
 
-    def log_probs(self, action: Any) -> dict[Path, Tensor]:
+    def log_probs(self, action: Tree) -> dict[Path, Tensor]:
         """What each part adds to `log_prob`."""
         terms = {path: part.log_prob(leaf_at(action, path)) for path, part in self.parts.items()}
         for path, (chooser, uses) in self.used.items():
-            terms[path] = terms[path].where(uses.to(terms[path].device)[leaf_at(action, chooser)], 0.0)
-        return self._acting(terms)
+            is_used = uses.to(terms[path].device)[leaf_at(action, chooser)]
+            terms[path] = torch.where(is_used, terms[path], 0.0)
+        return self._only_active(terms)
 
-    def log_prob(self, action: Any) -> Tensor:
-        return torch.stack(list(self.log_probs(action).values())).sum(0)
+    def log_prob(self, action: Tree) -> Tensor:
+        return _total(self.log_probs(action))
 
     def entropy(self) -> Tensor:
-        shares = {path: math.prod(self.entropy_shares.get(str(key), 1.0) for key in path) for path in self.parts}
-        return self._expected({path: shares[path] * part.entropy() for path, part in self.parts.items()})
+        terms = {}
+        for path, part in self.parts.items():
+            share = math.prod(self.entropy_shares.get(str(key), 1.0) for key in path)
+            terms[path] = share * part.entropy()
+        return self._expected(terms)
 
     def kl(self, other: "Joint") -> Tensor:
         """KL(self ‖ other)."""
-        return self._expected({path: part.kl(other.parts[path]) for path, part in self.parts.items()})
+        terms = {path: part.kl(other.parts[path]) for path, part in self.parts.items()}
+        return self._expected(terms)
 
     def _expected(self, terms: dict[Path, Tensor]) -> Tensor:
+        """The sum of the terms, each weighted by the probability that its part is used."""
         for path, (chooser, uses) in self.used.items():
-            terms[path] = terms[path] * (self.parts[chooser].probs * uses.to(terms[path].device)).sum(-1)
-        return torch.stack(list(self._acting(terms).values())).sum(0)
+            probs = cast(Categorical, self.parts[chooser]).probs
+            terms[path] = terms[path] * (probs * uses.to(probs.device)).sum(-1)
+        return _total(self._only_active(terms))
 
-    def _acting(self, terms: dict[Path, Tensor]) -> dict[Path, Tensor]:
-        return terms | {path: terms[path].where(rows, 0.0) for path, rows in self.active.items()}
+    def _only_active(self, terms: dict[Path, Tensor]) -> dict[Path, Tensor]:
+        for path, rows in self.active.items():
+            terms[path] = torch.where(rows, terms[path], 0.0)
+        return terms
+
+
+def _total(terms: dict[Path, Tensor]) -> Tensor:
+    return torch.stack(list(terms.values())).sum(0)
 
 
 def squashed_log_prob(u: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """log π(a) for a = tanh(u), where u [..., D] comes from independent normals (Haarnoja et al. 2018).
+    """log π(a|s) for a = tanh(u), by the change of variables (Haarnoja et al. 2018).
 
-    log π(a) = Σ log N(u) − log(1 − tanh² u). The last term is written as 2 (ln 2 − u − softplus(−2u)), which stays
-    exact where tanh has rounded to 1.
+    Σ_i log N(u_i; μ_i, σ_i) − log(1 − tanh² u_i). The last term is computed as
+    2 (ln 2 − u − softplus(−2u)), which stays exact where tanh has rounded to 1.
+
+    Args:
+        u: The Gaussian draw before the tanh, [N, D].
+        mean: μ, [N, D].
+        log_std: log σ, [N, D].
+
+    Returns:
+        The log-densities, [N].
     """
     z = (u - mean) / log_std.exp()
-    return (2 * (u + softplus(-2 * u)) - 0.5 * z.square() - log_std - (HALF_LOG_2PI + math.log(4))).sum(-1)
+    tanh_correction = 2 * (u + softplus(-2 * u))
+    constant = HALF_LOG_2PI + math.log(4)  # the Gaussian's, and the correction's 2 ln 2
+    return (tanh_correction - 0.5 * z.square() - log_std - constant).sum(-1)
 
 
 def even_normals(count: int, size: int) -> Tensor:
-    """[count, size] fixed points that stand for standard normal draws: each column holds evenly spaced quantiles."""
-    quantiles, rng = torch.special.ndtri((torch.arange(count) + 0.5) / count), torch.Generator().manual_seed(0)
-    return torch.stack([quantiles[torch.randperm(count, generator=rng)] for _ in range(size)], -1)
+    """Fixed points [count, size] that stand for normal draws: evenly spaced quantiles, shuffled."""
+    quantiles = torch.special.ndtri((torch.arange(count) + 0.5) / count)
+    rng = torch.Generator().manual_seed(0)
+    columns = [quantiles[torch.randperm(count, generator=rng)] for _ in range(size)]
+    return torch.stack(columns, -1)

@@ -1,12 +1,17 @@
 """What happened in a run: named series of numbers against env steps."""
 
+import math
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
-from rlbook.validation import suggest, whole_number
+from rlbook._utils.checks import suggest, whole_number
+
+Metrics = Mapping[str, Tensor | float]
+"""What an update returns: one number for each name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,29 +26,37 @@ class Series:
 
     def recent(self, count: int = 20) -> float:
         """The mean of the last `count` values; NaN if there are none."""
-        return float(self.values[-whole_number("count", count) :].mean()) if len(self) else float("nan")
+        if not len(self):
+            return math.nan
+        return float(self.values[-whole_number("count", count) :].mean())
 
     def smoothed(self, steps: int) -> "Series":
         """Each value replaced by the mean of those recorded in the `steps` env steps up to it."""
         total = np.concatenate([[0.0], np.cumsum(self.values)])
+        window = whole_number("steps", steps)
+        start = np.searchsorted(self.steps, self.steps - window, side="right")
         end = np.searchsorted(self.steps, self.steps, side="right")
-        start = np.searchsorted(self.steps, self.steps - whole_number("steps", steps), side="right")
         return Series(self.steps, (total[end] - total[start]) / (end - start))
 
     def binned(self, ends: np.ndarray) -> "Series":
-        """The mean over each stretch of steps up to `ends[i]`; the last one also takes what lies beyond.
+        """The mean over each stretch of steps up to `ends[i]`. The last also takes what is beyond.
 
         An empty stretch repeats the one before it, or is NaN before the first value.
         """
-        stretch = np.minimum(np.searchsorted(ends, self.steps), len(ends) - 1)
-        count = np.bincount(stretch, minlength=len(ends))
-        means = np.where(count > 0, np.bincount(stretch, self.values, len(ends)) / np.maximum(count, 1), np.nan)
-        latest = np.maximum.accumulate(np.where(count > 0, np.arange(len(ends)), 0))
-        return Series(ends, means[latest])
+        size = len(ends)
+        stretch = np.minimum(np.searchsorted(ends, self.steps), size - 1)
+        count = np.bincount(stretch, minlength=size)
+        total = np.bincount(stretch, self.values, minlength=size)
+        means = np.where(count > 0, total / np.maximum(count, 1), np.nan)
+        last_filled = np.maximum.accumulate(np.where(count > 0, np.arange(size), 0))
+        return Series(ends, means[last_filled])
 
 
 class History(Mapping[str, Series]):
-    """Metrics by name. "episode_return" and "episode_length" have a point per episode, the rest one per update."""
+    """Metrics by name.
+
+    "episode_return" and "episode_length" have a point per episode, and the rest one per update.
+    """
 
     def __init__(self) -> None:
         # Steps and values take turns in one array, so that an interrupt cannot part them.

@@ -1,9 +1,13 @@
-"""Losses, one value per sample. The agent weights and averages them."""
+"""Losses, one value per sample. The agent weights and averages them.
+
+N stands for any leading shape, such as [T, B], and A counts the discrete actions.
+"""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 __all__ = [
     "approx_kl",
@@ -18,59 +22,152 @@ __all__ = [
 
 
 def score_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
-    """−A log π(a|s), with A held constant. Descending it follows the policy gradient."""
+    """The loss whose gradient is minus the policy gradient (Williams 1992).
+
+    −A log π(a|s), with A held constant.
+
+    Args:
+        log_prob: log π(a|s) of the action taken, [N].
+        advantage: A, or a return, [N].
+
+    Returns:
+        The losses, [N].
+    """
     return -advantage.detach() * log_prob
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """−min(ρ A, clip(ρ, 1 − ε, 1 + ε) A), where ρ = π(a|s) / π_old(a|s) (Schulman et al. 2017)."""
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    """PPO's clipped objective, as a loss (Schulman et al. 2017).
+
+    −min(ρ A, clip(ρ, 1 − ε, 1 + ε) A).
+
+    Args:
+        ratio: ρ = π(a|s) / π_old(a|s), [N].
+        advantage: A, [N].
+        clip: ε. Once ρ has moved this far in the direction that A favours, its gradient is 0.
+
+    Returns:
+        The losses, [N].
+    """
+    unclipped = ratio * advantage
+    clipped = ratio.clamp(1 - clip, 1 + clip) * advantage
+    return -torch.minimum(unclipped, clipped)
 
 
 def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
-    """½ max((V − y)², (V_clip − y)²), where V_clip is V held within `clip` of the old value."""
+    """The critic's squared error, with the clipping of PPO's code (Engstrom et al. 2020).
+
+    ½ max((V − y)², (V_clip − y)²), where V_clip is V held within `clip` of the old value.
+
+    Args:
+        value: V(s), [N].
+        old_value: V(s) before the update, [N].
+        target: y, [N].
+        clip: How far V may move towards y before its gradient stops. `math.inf` gives ½ (V − y)².
+
+    Returns:
+        The losses, [N].
+    """
     error = (value - target).square()
     if clip < math.inf:
-        held = old_value + (value - old_value).clamp(-clip, clip)
-        error = torch.maximum(error, (held - target).square())
+        clipped_value = old_value + (value - old_value).clamp(-clip, clip)
+        error = torch.maximum(error, (clipped_value - target).square())
     return 0.5 * error
 
 
 def approx_kl(ratio: Tensor) -> Tensor:
-    """ρ − 1 − ln ρ: never negative, and its mean over actions drawn from π_old is KL(π_old ‖ π)."""
-    return ratio - 1 - ratio.clamp(min=1e-30).log()  # a ratio can underflow to 0
+    """ρ − 1 − ln ρ. It is never negative, and its mean over actions from π_old is KL(π_old ‖ π)."""
+    log_ratio = ratio.clamp(min=1e-30).log()  # a ratio can underflow to 0
+    return ratio - 1 - log_ratio
 
 
 def huber_loss(q: Tensor, target: Tensor, clip: float) -> Tensor:
-    """½ δ² while |δ| ≤ `clip`, and a straight line beyond, where δ = Q − y. Its slope is δ, clipped."""
+    """The loss whose gradient is the clipped TD error (Mnih et al. 2015).
+
+    ½ δ² while |δ| ≤ `clip`, and a straight line beyond, where δ = Q − y.
+
+    Args:
+        q: Q(s, a) of the action taken, [N].
+        target: y, [N].
+        clip: Where the loss turns straight. `math.inf` gives half the squared error.
+
+    Returns:
+        The losses, [N].
+    """
     if clip == math.inf:
         return 0.5 * (q - target).square()
     return torch.nn.functional.huber_loss(q, target, reduction="none", delta=clip)
 
 
+def weighted_squared_error(q: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """The mean of w ½ (Q − y)², for Q [N] or several critics' [count, N], and y and w [N].
+
+    The weights make up for how a replay drew its sample. From a uniform one, they are all 1.
+    """
+    return 0.5 * (weight * mse_loss(q, target.expand_as(q), reduction="none")).mean()
+
+
 def softmax_kl(log_probs: Tensor, q: Tensor, alpha: float) -> Tensor:
-    """KL(π ‖ softmax(Q / α)), from the log-probabilities and values [..., A] of all actions."""
-    return (log_probs.exp() * (log_probs - (q / alpha).log_softmax(-1))).sum(-1)
+    """The policy loss of soft actor-critic, summed over discrete actions (Christodoulou 2019).
+
+    KL(π ‖ softmax(Q / α)).
+
+    Args:
+        log_probs: log π(a|s) for every action, [N, A].
+        q: Q(s, a) for every action, [N, A].
+        alpha: α, the temperature.
+
+    Returns:
+        The losses, [N].
+    """
+    probs = log_probs.exp()
+    best_log_probs = (q / alpha).log_softmax(-1)
+    return (probs * (log_probs - best_log_probs)).sum(-1)
 
 
 def truncated_loss(
     probs: Tensor, behavior: Tensor, action: Tensor, q: Tensor, target: Tensor, truncation: float
 ) -> Tensor:
-    """ACER's policy loss, for π, μ and Q [..., A] and the action taken with its return (Wang et al. 2017).
+    """ACER's truncated importance sampling with bias correction (Wang et al. 2017).
 
-    −min(c, ρ_a) (Q^ret − V) log π(a) − Σ_b max(0, π(b) − c μ(b)) (Q(b) − V) log π(b), with ρ = π / μ and V = Σ π Q.
-    The sum puts back, by the critic, what cutting ρ off at c takes away. Only log π carries a gradient.
+    −min(c, ρ_a) (Q^ret − V) log π(a) − Σ_b max(0, π(b) − c μ(b)) (Q(b) − V) log π(b),
+    with ρ = π / μ and V = Σ π Q. The sum puts back, by the critic, what cutting ρ off at c takes
+    away. Only log π carries a gradient.
+
+    Args:
+        probs: π(b|s) for every action, [N, A].
+        behavior: μ(b|s), the probabilities that the agent acted by, [N, A].
+        action: a, the index of the action taken, [N].
+        q: Q(s, b) for every action, [N, A].
+        target: Q^ret, the return of the action taken, [N].
+        truncation: c.
+
+    Returns:
+        The losses, [N].
     """
     with torch.no_grad():
-        value, taken = (probs * q).sum(-1, keepdim=True), action.unsqueeze(-1)
+        value = (probs * q).sum(-1, keepdim=True)
+        taken = action.unsqueeze(-1)
         ratio = probs.gather(-1, taken) / behavior.gather(-1, taken)
-        left_over = (probs - truncation * behavior).clamp(min=0) if truncation < math.inf else torch.zeros_like(probs)
-        weight = (left_over * (q - value)).scatter_add(
-            -1, taken, ratio.clamp(max=truncation) * (target.unsqueeze(-1) - value)
-        )
+        sampled = ratio.clamp(max=truncation) * (target.unsqueeze(-1) - value)
+
+        cut_off = torch.zeros_like(probs)
+        if truncation < math.inf:  # ∞ × 0 would be NaN
+            cut_off = (probs - truncation * behavior).clamp(min=0)
+        correction = cut_off * (q - value)
+        weight = correction.scatter_add(-1, taken, sampled)
     return -(weight * probs.log()).sum(-1)
 
 
 def cloning_loss(log_prob: Tensor) -> Tensor:
-    """−log π(a|s) at the demonstrator's action: the cross-entropy, or for a Gaussian a scaled squared error."""
+    """The negative log-likelihood of behaviour cloning (see Ross et al. 2011).
+
+    −log π(a|s): the cross-entropy, or for a Gaussian policy a scaled squared error.
+
+    Args:
+        log_prob: log π(a|s) of the demonstrator's action, [N].
+
+    Returns:
+        The losses, [N].
+    """
     return -log_prob

@@ -1,41 +1,64 @@
 """Running statistics that keep observations and rewards near unit scale."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-from rlbook import ranks
+from rlbook._utils import ranks
 from rlbook.estimators import discounted_sum
 
 __all__ = ["RewardScaler", "RewardSize", "RunningMoments", "merge_moments"]
 
 LIMIT = 10.0  # normalised observations are clipped here, so that one outlier cannot wreck an update
 EPSILON = 1e-8  # joins the variance of an input that varies
-STILL = 1e-4  # an input whose deviation is under this share of its unit counts as constant
-ROUNDINGS = 1_000  # so does one that varies by fewer rounding errors of its mean: in float32, a ten-thousandth of it
+
+# An input counts as constant if its deviation is under this share of its unit...
+CONSTANT_SHARE = 1e-4
+# ...or under this many rounding errors of its mean, which in float32 is a ten-thousandth of it.
+CONSTANT_ROUNDINGS = 1_000
 
 
-def merge_moments(count: Tensor | float, mean: Tensor, var: Tensor, x: Tensor) -> tuple[Tensor | float, Tensor, Tensor]:
+class Moments(NamedTuple):
+    """How many samples there were, and their mean and variance."""
+
+    samples: float
+    mean: Tensor
+    var: Tensor
+
+
+def merge_moments(count: float, mean: Tensor, var: Tensor, x: Tensor) -> Moments:
     """The count, mean and variance after the samples x [N, ...] join `count` earlier ones."""
-    new_count, new_mean, new_var = ranks.moments(x)
-    total = count + new_count
-    share, shift = new_count / total, new_mean - mean
-    within = (1 - share) * var + share * new_var
+    return _merged(Moments(count, mean, var), _moments_of(x))
+
+
+def _moments_of(x: Tensor) -> Moments:
+    var, mean = torch.var_mean(x, 0, correction=0)
+    return Moments(len(x), mean, var)
+
+
+def _merged(old: Moments, new: Moments) -> Moments:
+    """The variance of two groups is the variance within them, plus that between their means."""
+    total = old.samples + new.samples
+    share = new.samples / total
+    shift = new.mean - old.mean
+    within = (1 - share) * old.var + share * new.var
     between = share * (1 - share) * shift.square()
-    return total, mean + share * shift, within + between
+    return Moments(total, old.mean + share * shift, within + between)
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of everything given to `update`. Calling it standardises, and changes nothing.
+    """The mean and variance of all that `update` was given. Calling it standardises by those.
 
-    An input that has hardly varied is divided by its `unit`, and not by its deviation. That would turn its first real
-    change, however small, into a huge one.
+    An input that has hardly varied is divided by its `unit`, and not by its deviation. That would
+    turn its first real change, however small, into a huge one.
     """
 
     count: Tensor
     mean: Tensor
     var: Tensor
     unit: Tensor
-    padding: Tensor  # what joins the variance: EPSILON, or the unit's square where the input has hardly varied
+    padding: Tensor  # what joins the variance: EPSILON, or unit² where the input has hardly varied
 
     def __init__(self, *shape: int, unit: Tensor | float = 1.0) -> None:
         super().__init__()
@@ -46,77 +69,116 @@ class RunningMoments(nn.Module):
         self.register_buffer("unit", (unit * self.var).clamp(min=EPSILON**0.5))
         self.register_buffer("padding", EPSILON * self.var)
 
-    def update(self, x: Tensor) -> None:
-        """Take in samples [..., *shape]."""
-        count, mean, var = self.count, self.mean, self.var
-        total, new_mean, new_var = merge_moments(count.item(), mean, var, x.double().reshape(-1, *mean.shape))
-        count.fill_(total)
-        mean.copy_(new_mean)
-        var.copy_(new_var)
-        unit = self.unit
-        rounding = torch.finfo(x.dtype).eps if x.is_floating_point() else 0.0
-        still = new_var.sqrt() < torch.add(STILL * unit, new_mean.abs(), alpha=ROUNDINGS * rounding)
-        self.padding.copy_(unit.square().where(still, EPSILON))
-
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * (self.var + self.padding).rsqrt()).clamp(-LIMIT, LIMIT).float()
+        standardized = (x - self.mean) * (self.var + self.padding).rsqrt()
+        return standardized.clamp(-LIMIT, LIMIT).float()
+
+    def update(self, x: Tensor) -> None:
+        """Add samples [..., *shape]."""
+        self.assign(self.including(x), x.dtype)
+
+    def including(self, x: Tensor) -> Moments:
+        """What the moments would be with these samples too. It changes nothing."""
+        mean = self.mean
+        samples = x.double().reshape(-1, *mean.shape)
+        new = Moments(*ranks.moments(samples)) if ranks.in_step else _moments_of(samples)
+        return _merged(Moments(self.count.item(), mean, self.var), new)
+
+    def assign(self, moments: Moments, dtype: torch.dtype) -> None:
+        """Adopt the moments of samples that came in this dtype."""
+        self.count.fill_(moments.samples)
+        self.mean.copy_(moments.mean)
+        self.var.copy_(moments.var)
+
+        unit = self.unit
+        rounding = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+        noise = torch.add(
+            CONSTANT_SHARE * unit, moments.mean.abs(), alpha=CONSTANT_ROUNDINGS * rounding
+        )
+        is_constant = moments.var.sqrt() < noise
+        self.padding.copy_(torch.where(is_constant, unit.square(), EPSILON))
+
+
+class ReturnStatistics(NamedTuple):
+    """A reward scaler's state: the moments of the returns, and each copy's return so far."""
+
+    moments: Moments
+    running: Tensor
 
 
 class RewardScaler(nn.Module):
     """Divides rewards by the deviation of the discounted return so far, R_t = γ R_{t−1} + r_t.
 
-    It neither shifts nor clips them, since either would change which policy is best.
-    Unless `active`, rewards pass as they are.
+    It neither shifts nor clips them, since either would change which policy is best. Unless
+    `active`, rewards pass as they are.
     """
 
     unsaved = ("running",)  # a loaded agent starts new episodes
 
     def __init__(self, gamma: float, *, active: bool = True) -> None:
         super().__init__()
-        self.gamma, self.active, self.moments = gamma, active, RunningMoments()
+        self.gamma = gamma
+        self.active = active
+        self.moments = RunningMoments()
         self.running = torch.zeros(0)  # R of each copy's open episode
 
     @property
     def scale(self) -> Tensor:
-        """What rewards are divided by. The size of the returns sets a floor, in case they hardly vary."""
-        if not self.active:
-            return self.moments.var.new_ones((), dtype=torch.float32)
-        return torch.maximum(self.moments.var.sqrt(), self.moments.mean.abs() / 10).clamp(min=1e-8).float()
+        """What rewards are divided by."""
+        return self.scale_for(self.moments.mean, self.moments.var)
 
     def forward(self, reward: Tensor, first: Tensor) -> Tensor:
-        """Take in rewards [T, B] and return them scaled. `first` marks where R starts again from 0."""
+        """Add rewards [T, B] to the statistics, and return them scaled. R restarts at `first`."""
         if not self.active:
             return reward
-        decay, term = self.gamma * ~first, reward.clone()
-        if self.running.shape == reward.shape[1:]:
-            term[0] += decay[0] * self.running
-        returns = discounted_sum(term.flip(0), decay.flip(0))  # flipped, the backward sum runs forward
-        self.running = returns[0]
-        self.moments.update(returns)
+        self.assign(self.including(reward, first))
         return reward / self.scale
+
+    def including(self, reward: Tensor, first: Tensor) -> ReturnStatistics:
+        """What the statistics would be with these rewards too. It changes nothing."""
+        decay = self.gamma * ~first
+        term = reward.clone()
+        if self.running.shape == reward.shape[1:]:  # the same copies go on from the last batch
+            term[0] += decay[0] * self.running
+        returns = discounted_sum(term.flip(0), decay.flip(0))  # flipped, the sum runs forward
+        return ReturnStatistics(self.moments.including(returns), running=returns[0])
+
+    def assign(self, statistics: ReturnStatistics) -> None:
+        """Adopt what `including` gave."""
+        self.running = statistics.running
+        self.moments.assign(statistics.moments, statistics.running.dtype)
+
+    def scale_for(self, mean: Tensor, var: Tensor) -> Tensor:
+        """The deviation of the returns. Their size sets a floor, in case they hardly vary."""
+        if not self.active:
+            return var.new_ones((), dtype=torch.float32)
+        return torch.maximum(var.sqrt(), mean.abs() / 10).clamp(min=1e-8).float()
 
 
 class RewardSize(nn.Module):
-    """The root mean square of all rewards so far. It needs no episodes, and costs little enough for every step.
+    """The root mean square of all rewards so far. It needs no episodes, and is cheap to update.
 
     `scale` is 1 until a reward other than 0 has come, and always unless `active`.
     """
 
-    totals: Tensor
+    totals: Tensor  # the count, and the sum of squares
 
     def __init__(self, *, active: bool = True) -> None:
         super().__init__()
         self.active = active
-        self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))  # the count, and the sum of squares
+        self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
 
     def update(self, reward: Tensor) -> None:
-        """Take in rewards of any shape."""
+        """Add rewards of any shape."""
         if self.active:
-            rewards = reward.flatten().tolist()
-            self.totals.add_(self.totals.new_tensor([len(rewards), sum(r * r for r in rewards)]))
+            rewards = reward.flatten().tolist()  # for a step's few rewards, Python beats torch
+            squares = sum(r * r for r in rewards)
+            self.totals.add_(self.totals.new_tensor([len(rewards), squares]))
 
     @property
     def scale(self) -> float:
         """What rewards are divided by."""
-        count, squares = self.totals.tolist() if self.active else (0, 0)
-        return (squares / count) ** 0.5 if squares else 1.0
+        count, squares = self.totals.tolist()
+        if not self.active or squares == 0:
+            return 1.0
+        return (squares / count) ** 0.5

@@ -14,14 +14,14 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rlbook import seeding
-from rlbook.agent import Agent
+from rlbook._utils import seeding
+from rlbook._utils.checks import whole_number
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.distributions import Categorical
 from rlbook.envs.structured import COMPONENTS_KEY, ELAPSED_KEY, Actor, ByActor
-from rlbook.on_policy import OnPolicyAgent
 from rlbook.runner import Runner
 from rlbook.trees import tree_map, unflatten
-from rlbook.validation import whole_number
 
 __all__ = ["Recorder", "Step", "SubStep", "Trajectory", "rollouts", "stack"]
 
@@ -87,7 +87,11 @@ def stack(trajectories: Sequence[Trajectory]) -> Step:
             f"Only trajectories of one length above 0 can be stacked, and these have {lengths} steps. "
             "Take rollouts that do not stop at the episode's end, or cut them to one length."
         )
-    steps = [step for row in zip(*(trajectory.steps for trajectory in trajectories), strict=True) for step in row]
+    steps = [
+        step
+        for row in zip(*(trajectory.steps for trajectory in trajectories), strict=True)
+        for step in row
+    ]
     turns = [[str(substep.actor) for substep in step.substeps] for step in steps]
     if other := next((order for order in turns if order != turns[0]), None):
         raise ValueError(
@@ -98,7 +102,9 @@ def stack(trajectories: Sequence[Trajectory]) -> Step:
     def joined(records: Sequence[Any], *names: str) -> list[Any]:
         columns = [[getattr(record, name) for record in records] for name in names]
         if any(len({x is None for x in column}) > 1 for column in columns):
-            raise ValueError("Some of these trajectories have logits and some do not. Record them all alike.")
+            raise ValueError(
+                "Some of these trajectories have logits and some do not. Record them all alike."
+            )
         return [tree_map(tensor, *column) for column in columns]
 
     def tensor(*values: Any) -> torch.Tensor:
@@ -106,10 +112,17 @@ def stack(trajectories: Sequence[Trajectory]) -> Step:
         return x.float() if isinstance(values[0], float) else x
 
     by_turn = zip(*(step.substeps for step in steps), strict=True)
-    substeps = [SubStep(same[0].actor, *joined(same, "obs", "action", "own_reward", "logits")) for same in by_turn]
+    substeps = [
+        SubStep(same[0].actor, *joined(same, "obs", "action", "own_reward", "logits"))
+        for same in by_turn
+    ]
     names = dict.fromkeys(name for step in steps for name in step.stats)
     stats = {name: tensor(*(step.stats.get(name, 0.0) for step in steps)) for name in names}
-    return Step(substeps, *joined(steps, "reward", "elapsed", "first", "terminated", "truncated"), stats=stats)  # type: ignore[misc]
+    return Step(
+        substeps,
+        *joined(steps, "reward", "elapsed", "first", "terminated", "truncated"),
+        stats=stats,
+    )  # type: ignore[misc]
 
 
 class Recorder(gym.Wrapper):
@@ -117,7 +130,9 @@ class Recorder(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         if not isinstance(env, gym.Env) or not isinstance(env.action_space, ByActor):
-            raise ValueError(f"Records need one env with actors, such as gym.make('rlbook/Cutting-v0'), not {env}.")
+            raise ValueError(
+                f"Records need one env with actors, such as gym.make('rlbook/Cutting-v0'), not {env}."
+            )
         super().__init__(env)
         self.turns: ByActor = env.action_space
         self.steps: list[Step] = []
@@ -128,7 +143,9 @@ class Recorder(gym.Wrapper):
         taken, self.steps = self.steps, []
         return Trajectory(taken)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._seen, self._open = copy.deepcopy(self.turns.own(obs)), Step(first=True)
         self._totals: Counter[str] = Counter()
@@ -177,7 +194,9 @@ def rollouts(
     runner = Runner(recorder, seed=seed)
     agent.spaces.require(runner.spaces, "this env")
     if logits and not isinstance(agent, OnPolicyAgent):
-        raise ValueError(f"{type(agent).__name__} has no logits to record. Use rl.PPO or rl.A2C, or logits=False.")
+        raise ValueError(
+            f"{type(agent).__name__} has no logits to record. Use rl.PPO or rl.A2C, or logits=False."
+        )
 
     def act(obs: Any, memory: Any, *, explore: bool) -> tuple:
         recorder.logits = _logits(agent, obs) if logits else None
@@ -186,7 +205,9 @@ def rollouts(
     def generate() -> Iterator[Trajectory]:  # apart, so that bad arguments are refused at the call
         while True:
             with agent.frozen(seeding.derive(runner.seed, "actions", runner.steps)):
-                while len(done := recorder.steps) < steps and not (stop_at_end and done and done[-1].episode):
+                while len(done := recorder.steps) < steps and not (
+                    stop_at_end and done and done[-1].episode
+                ):
                     runner.collect(act, 1, explore=explore)
             yield recorder.take()
 
@@ -195,6 +216,14 @@ def rollouts(
 
 def _logits(agent: Any, obs: Any) -> Any:
     policy = agent.model.policy(agent.encode(obs))
-    acting = {path[1:]: getattr(part, "each", part) for path, part in policy.parts.items() if policy.active[path]}
-    chances = {path: x.log_probs[0].numpy(force=True) for path, x in acting.items() if isinstance(x, Categorical)}
+    acting = {
+        path[1:]: getattr(part, "each", part)
+        for path, part in policy.parts.items()
+        if policy.active[path]
+    }
+    chances = {
+        path: x.log_probs[0].numpy(force=True)
+        for path, x in acting.items()
+        if isinstance(x, Categorical)
+    }
     return unflatten({path: chances.get(path) for path in acting})

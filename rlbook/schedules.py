@@ -1,12 +1,12 @@
-"""Options that change during training. They are data, and run on the agent's absolute step count."""
+"""Options that change during training. They are data, and run on the agent's total step count."""
 
 import math
 from dataclasses import dataclass
 from numbers import Real
 
-from rlbook.validation import whole_number
+from rlbook._utils.checks import whole_number
 
-__all__ = ["Linear"]
+__all__ = ["Linear", "Scheduled"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,13 +22,14 @@ class Linear:
     after: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("start", "end"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not math.isfinite(value):
-                raise ValueError(f"A schedule's {name} must be a finite number, not {value!r}.")
-            object.__setattr__(self, name, float(value))
-        object.__setattr__(self, "steps", whole_number("A schedule's steps", self.steps))
-        object.__setattr__(self, "after", whole_number("A schedule's after", self.after, least=0))
+        checked = {
+            "start": _finite("start", self.start),
+            "end": _finite("end", self.end),
+            "steps": whole_number("A schedule's steps", self.steps),
+            "after": whole_number("A schedule's after", self.after, least=0),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)  # the way to set a frozen dataclass's field
 
     def __call__(self, step: int) -> float:
         progress = min(max(step - self.after, 0) / self.steps, 1.0)
@@ -41,6 +42,7 @@ class Linear:
 
 
 Scheduled = float | Linear
+"""The type of an option that may be a constant or a schedule. `agent.now` gives its value."""
 
 
 def value_at(option: Scheduled, step: int) -> float:
@@ -51,4 +53,12 @@ def value_at(option: Scheduled, step: int) -> float:
 def arguments_of(schedule: Linear) -> dict[str, float]:
     """What builds this schedule again."""
     arguments = {"start": schedule.start, "end": schedule.end, "steps": schedule.steps}
-    return arguments | {"after": schedule.after} if schedule.after else arguments
+    if schedule.after:
+        arguments["after"] = schedule.after
+    return arguments
+
+
+def _finite(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"A schedule's {name} must be a finite number, not {value!r}.")
+    return float(value)

@@ -71,6 +71,6 @@ def pytest_sessionfinish(session, exitstatus):
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    from rlbook.site import build
+    from rlbook_tools.site import build
 
     return build(tmp_path_factory.mktemp("site")).parent.resolve()

@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 import rlbook as rl
+from rlbook.state.tensors import tensors_of
 
 ON_POLICY = [rl.REINFORCE, rl.A2C, rl.PPO, rl.TRPO]
 OFF_POLICY = [rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC, rl.ACER]
@@ -36,7 +37,7 @@ def close(got, wanted, tolerance=1e-4):
 
 
 def snapshot(agent):
-    return {name: tensor.clone() for name, tensor in agent.tensors().items()}
+    return {name: tensor.clone() for name, tensor in tensors_of(agent).items()}
 
 
 def same(a, b):

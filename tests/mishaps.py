@@ -7,9 +7,9 @@ import io
 import json
 import zipfile
 
-from rlbook.cli import main
 from rlbook.course import book
-from rlbook.course.notebooks import generate
+from rlbook_tools.cli import main
+from rlbook_tools.notebooks import generate
 
 NAMES = ["td_errors", "n_step_returns", "gae", "trace_matrix", "targets_and_weights"]
 HEAD = "def td_errors(reward, value, next_value, discount):\n    "

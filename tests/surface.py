@@ -23,7 +23,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 import rlbook as rl
-from rlbook.cli import make_parser
+from rlbook_tools.cli import make_parser
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", ROOT / "tests" / "compat" / "surface.json"

@@ -6,6 +6,7 @@ import torch
 
 import rlbook as rl
 from peers import Case
+from rlbook.state.tensors import adams_of
 
 
 class Learner:
@@ -17,7 +18,7 @@ class Learner:
         rl.train(self.agent, self.env, self.case.steps, progress=False)
 
     def critic_steps(self) -> int:
-        adams = self.agent.adams()
+        adams = adams_of(self.agent)
         return int((adams.get("critic_optimizer") or adams["optimizer"]).count)
 
     @torch.no_grad()

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 
 import rlbook as rl
+from rlbook._utils.seeding import derive
 from rlbook.course.notebooks import from_chapter
 from rlbook.schedules import Linear
-from rlbook.seeding import derive
 
 Ferry, absorbing_ferry, gail, dac, Judge, AbsorbingJudge, NegativeJudge = (
     from_chapter("22", name)

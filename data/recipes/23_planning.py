@@ -3,7 +3,7 @@
 import numpy as np
 
 import rlbook as rl
-from rlbook import seeding
+from rlbook._utils import seeding
 from rlbook.course.notebooks import from_chapter
 
 found_value, from_random_steps, drift, WholeState, Planner, OpenLoop, using, distil = (

@@ -3,8 +3,8 @@
 import numpy as np
 
 import rlbook as rl
+from rlbook._utils.seeding import derive
 from rlbook.course.notebooks import from_chapter
-from rlbook.seeding import derive
 
 
 def own(*names):

@@ -26,8 +26,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from rlbook.schedules import Linear
 from torch.nn.functional import binary_cross_entropy_with_logits
+
+from rlbook.schedules import Linear
 
 chapter = rl.course.Budget(budget)
 torch.set_num_threads(1)  # the fastest, for networks this small

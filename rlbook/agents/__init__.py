@@ -1,8 +1,8 @@
 """One file per algorithm. No agent imports another."""
 
-from rlbook.agent import Agent
 from rlbook.agents.a2c import A2C
 from rlbook.agents.acer import ACER
+from rlbook.agents.base.agent import Agent
 from rlbook.agents.bc import BC
 from rlbook.agents.ddpg import DDPG
 from rlbook.agents.discrete_sac import DiscreteSAC
@@ -34,5 +34,19 @@ __all__ = [
 
 AGENTS: dict[str, type[Agent]] = {
     agent.__name__: agent
-    for agent in (RandomAgent, REINFORCE, A2C, PPO, TRPO, DQN, DDPG, TD3, SAC, DiscreteSAC, ACER, BC, MPC)
+    for agent in (
+        RandomAgent,
+        REINFORCE,
+        A2C,
+        PPO,
+        TRPO,
+        DQN,
+        DDPG,
+        TD3,
+        SAC,
+        DiscreteSAC,
+        ACER,
+        BC,
+        MPC,
+    )
 }

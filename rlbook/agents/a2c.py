@@ -1,26 +1,26 @@
 """Advantage actor-critic: the synchronous form of A3C (Mnih et al. 2016). Chapter 05 builds it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
-import torch
-from torch import Tensor
-
-from rlbook import estimators, losses
-from rlbook.agent import Metrics
+from rlbook import losses
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.on_policy import OnPolicyAgent
+from rlbook.agents.base.on_policy_options import OnPolicyOptions
 from rlbook.batch import Batch
-from rlbook.on_policy import OnPolicyAgent, OnPolicyOptions
-from rlbook.options import hook
+from rlbook.history import Metrics
+from rlbook.rules import Positive
 from rlbook.schedules import Scheduled
 
 
 @dataclass(kw_only=True, frozen=True)
 class A2COptions(OnPolicyOptions):
     horizon: int = 16
-    lr: Scheduled = 1e-3
     lam: Scheduled = 1.0  # the paper's n-step returns, which reach to the end of the batch
-    advantage: Callable[..., Tensor] = hook(estimators.gae)
-    score_loss: Callable[..., Tensor] = hook(losses.score_loss)
+    lr: Annotated[Scheduled, Positive] = 1e-3
+    """Adam's learning rate."""
+    score_loss: Equation = hook(losses.score_loss)
+    """The policy's loss for each sample."""
 
 
 class A2C(OnPolicyAgent):
@@ -31,17 +31,16 @@ class A2C(OnPolicyAgent):
     options: A2COptions
 
     def update(self, batch: Batch) -> Metrics:
-        o, inputs = self.options, self.inputs(batch)
+        o = self.options
+        inputs = self.inputs(batch)
         policy, value = self.model(*inputs)
-        with torch.no_grad():
-            by_stream = [o.advantage(*signal, self.now(o.lam)) for signal in self.signals(batch, inputs, value)]
-            advantage, by_head = self.rewards.mix(by_stream, self.steps)
-            target = value + by_head  # each value head learns the λ-return of its own reward stream
+        advantage, target = self.advantages(batch, inputs, value)
 
         policy_loss = o.score_loss(policy.log_prob(batch.action), advantage).mean()
         value_loss = 0.5 * (value - target).square().mean()
         entropy = policy.entropy()
-        loss = policy_loss + o.value_weight * value_loss - self.now(o.entropy_weight) * entropy.mean()
+        entropy_weight = self.now(o.entropy_weight)
+        loss = policy_loss + o.value_weight * value_loss - entropy_weight * entropy.mean()
         grad_norm = self.optimizer.minimize(loss, self.now(o.lr))
 
         return {
@@ -50,5 +49,5 @@ class A2C(OnPolicyAgent):
             **self.means(batch, entropy=entropy.detach()),
             "grad_norm": grad_norm,
             "explained_variance": self.rewards.explained_variance(value, target),
-            **self.rewards.learn(batch, self.rng),
+            **self.rewards.learn(batch, self.rng),  # nothing, unless `rewards` is given
         }

@@ -1,32 +1,40 @@
-"""Behaviour cloning: supervised learning of a demonstrator's actions."""
+"""Behaviour cloning: supervised learning of a demonstrator's actions. Chapter 21 builds it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from rlbook import losses
-from rlbook.agent import Agent, Metrics
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.envs import Env, Spaces
+from rlbook.history import Metrics
 from rlbook.nets import ActorCritic, Adam
 from rlbook.nets.torsos import TorsoChoice
-from rlbook.options import Options, hook
+from rlbook.rules import Positive, Widths
 from rlbook.schedules import Scheduled
+from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class BCOptions(Options):
-    hidden: tuple[int, ...] = (64, 64)
+    hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
+    """The widths of the dense layers."""
     torso: TorsoChoice = None
-    lr: Scheduled = 3e-3
+    """The layers that read images, by name or as a function of the spaces. None chooses."""
+    lr: Annotated[Scheduled, Positive] = 3e-3
+    """Adam's learning rate."""
     normalize_obs: bool = True
-    cloning_loss: Callable[..., Tensor] = hook(losses.cloning_loss)
+    """Standardise observations by the moments of the data that `rl.fit` has been given."""
+    cloning_loss: Equation = hook(losses.cloning_loss)
+    """The policy's loss for each sample."""
 
 
 class BC(Agent):
-    """The policy under which the recorded actions are most likely. Train it with `rl.fit(agent, episodes, epochs)`."""
+    """The policy under which recorded actions are most likely: `rl.fit(agent, episodes, epochs)`."""
 
     options_type = BCOptions
     options: BCOptions
@@ -38,9 +46,12 @@ class BC(Agent):
             del self.model.critic
         self.optimizer = Adam(self.model.parameters())
 
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Any, None]:
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tree, None]:
         policy = self.model.policy(self.encode(obs))
-        return policy.sample(self.rng) if explore else policy.mode(), None
+        action = policy.sample(self.rng) if explore else policy.mode()
+        return action, None
 
     def prepare(self, data: Batch) -> None:
         """Add the data to the moments that standardise the inputs."""
@@ -49,9 +60,11 @@ class BC(Agent):
 
     def loss(self, rows: Batch) -> Tensor:
         """The cloning loss of each row, for `rl.fit`."""
-        return self.options.cloning_loss(self.model.policy(self.encode(rows.obs)).log_prob(rows.action))
+        policy = self.model.policy(self.encode(rows.obs))
+        return self.options.cloning_loss(policy.log_prob(rows.action))
 
     def update(self, batch: Batch) -> Metrics:
         raise ValueError(
-            "BC learns from demonstrations, and not from its own steps. Use rl.fit(agent, episodes, epochs)."
+            "BC learns from demonstrations, and not from its own steps. "
+            "Use rl.fit(agent, episodes, epochs)."
         )

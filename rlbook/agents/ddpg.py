@@ -1,36 +1,44 @@
 """Deep deterministic policy gradients (Lillicrap et al. 2016). Chapter 09 builds it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
-from rlbook import estimators, exploration
-from rlbook.agent import Metrics, reading
+from rlbook import estimators, exploration, losses
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.envs import Env
+from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target
-from rlbook.off_policy import OffPolicyAgent, OffPolicyOptions
-from rlbook.options import hook
+from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
+from rlbook.rules import NonNegative, Share
 from rlbook.schedules import Scheduled
+from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class DDPGOptions(OffPolicyOptions):
-    tau: float = 0.01
-    noise: str = "gaussian"  # or "ou", for Ornstein-Uhlenbeck
-    noise_std: Scheduled = 0.2
-    noise_theta: float = 0.15  # for "ou": the share of the noise that fades at each step
-    weight_decay: float = 0.0  # the critic's
-    td_target: Callable[..., Tensor] = hook(estimators.td_target)
-    noise_step: Callable[..., Tensor] = hook(exploration.ornstein_uhlenbeck)
+    tau: Annotated[float, Share] = 0.01
+    """τ: the share of the target networks that each step replaces."""
+    noise: Literal["gaussian", "ou"] = "gaussian"
+    """The exploration noise: "gaussian", or "ou" for Ornstein-Uhlenbeck."""
+    noise_std: Annotated[Scheduled, NonNegative] = 0.2
+    """σ of the exploration noise, for actions on [−1, 1]."""
+    noise_theta: Annotated[float, Share] = 0.15
+    """θ: the share of Ornstein-Uhlenbeck noise that fades at each step."""
+    weight_decay: Annotated[float, NonNegative] = 0.0
+    """The critic's weight decay."""
+    td_target: Equation = hook(estimators.td_target)
+    """What Q(s, a) should have been."""
+    noise_step: Equation = hook(exploration.ornstein_uhlenbeck)
+    """The exploration noise, from the last step's."""
 
 
 class DDPG(OffPolicyAgent):
-    """Q-learning for continuous actions: an actor climbs the critic, and stands in for its argmax."""
+    """Q-learning for continuous actions: an actor climbs the critic, in place of its argmax."""
 
     options_type = DDPGOptions
     options: DDPGOptions
@@ -38,49 +46,65 @@ class DDPG(OffPolicyAgent):
 
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
-        o, spaces = self.options, self.spaces
+        o = self.options
+        sizes = self.spaces.n_features, *o.hidden, self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(spaces.n_features, *o.hidden, spaces.n_actions, gain=0.1, activation="relu")
-            self.critic = Critics(spaces, o.hidden, count=1)
-            self.target_actor, self.target_critic = Target(self.actor), Target(self.critic)
+            self.actor = MLP(*sizes, gain=0.1, activation="relu")
+            self.critic = Critics(self.spaces, o.hidden, count=1)  # so its output is [1, N]
+            self.target_actor = Target(self.actor)
+            self.target_critic = Target(self.critic)
         self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critic.parameters(), weight_decay=o.weight_decay)
 
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, Tensor | None]:
-        """The noise is the memory. So each copy has its own, and it starts from 0 in each episode."""
-        o, action = self.options, self.actor(self.encode(obs)).tanh()
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tensor, Tensor | None]:
+        """The noise is the memory. So each copy has its own, which starts each episode from 0."""
+        o = self.options
+        action = self.actor(self.encode(obs)).tanh()
         if not explore:
             return action, memory
         if self.warming_up:
             return self.random_action(self.spaces.count(obs)), memory
         noise = torch.zeros_like(action) if memory is None else memory
-        theta = o.noise_theta if o.noise == "ou" else 1.0
-        noise = o.noise_step(noise, exploration.normal_like(action, self.rng), theta, self.now(o.noise_std))
+        normal = exploration.normal_like(action, self.rng)
+        theta = o.noise_theta if o.noise == "ou" else 1.0  # Gaussian noise forgets all its past
+        noise = o.noise_step(noise, normal, theta, self.now(o.noise_std))
         return (action + noise).clamp(-1, 1), noise
 
-    @reading
-    def q(self, obs: Any, action: Tensor) -> Tensor:
-        """Q(s, a) for actions on [−1, 1], in the env's own reward units."""
-        return self.in_reward_units(self.critic(self.encode(obs), self.encode_action(action))[0])
-
-    @reading
-    def value(self, obs: Any) -> Tensor:
-        """Q(s, μ(s))."""
-        return self.q(obs, self.actor(self.encode(obs)).tanh())
-
     def gradient_step(self, sample: Transitions) -> Metrics:
-        o, lr = self.options, self.now(self.options.lr)
-        with torch.no_grad():
-            next_action = self.target_actor(sample.next_obs).tanh()
-            next_value = self.target_critic(sample.next_obs, next_action)[0]
-            target = o.td_target(sample.reward, next_value, sample.discount)
+        o = self.options
+        lr = self.now(o.lr)
 
-        q = self.critic(sample.obs, sample.action)[0]
-        value_loss = 0.5 * mse_loss(q, target)
+        value_loss, q, target = self._critic_loss(sample)
         self.critic_optimizer.minimize(value_loss, lr)
+        self.replay.reprioritize(sample.slot, target - q)
 
-        policy_loss = -self.critic(sample.obs, self.actor(sample.obs).tanh()).mean()
-        self.actor_optimizer.minimize(policy_loss, lr)
+        self.actor_optimizer.minimize(self._actor_loss(sample.obs), lr)
         self.target_actor.follow(o.tau)
         self.target_critic.follow(o.tau)
         return {"value_loss": value_loss, "q": self.in_reward_units(q).mean()}
+
+    def _critic_loss(self, sample: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and the Q [N] and the targets [N] that it compares."""
+        with torch.no_grad():
+            next_action = self.target_actor(sample.next_obs).tanh()
+            next_value = self.target_critic(sample.next_obs, next_action)[0]
+            target = self.options.td_target(sample.reward, next_value, sample.discount)
+
+        q = self.critic(sample.obs, sample.action)[0]
+        return losses.weighted_squared_error(q, target, sample.weight), q.detach(), target
+
+    def _actor_loss(self, features: Tensor) -> Tensor:
+        """−Q(s, μ(s))."""
+        return -self.critic(features, self.actor(features).tanh()).mean()
+
+    @in_eval_mode
+    def q(self, obs: Tree, action: Tensor) -> Tensor:
+        """Q(s, a) for actions on [−1, 1], in the env's own reward units."""
+        return self.in_reward_units(self.critic(self.encode(obs), self.encode_action(action))[0])
+
+    @in_eval_mode
+    def value(self, obs: Tree) -> Tensor:
+        """Q(s, μ(s))."""
+        return self.q(obs, self.actor(self.encode(obs)).tanh())

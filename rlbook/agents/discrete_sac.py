@@ -1,22 +1,23 @@
 """Soft actor-critic for discrete actions (Christodoulou 2019). Chapter 10 builds it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
 from rlbook import estimators, losses
-from rlbook.agent import Metrics, reading
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
+from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target, Temperature
-from rlbook.off_policy import OffPolicyAgent, OffPolicyOptions
-from rlbook.options import hook
+from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
+from rlbook.rules import Finite, Positive, Share
+from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -24,13 +25,20 @@ class DiscreteSACOptions(OffPolicyOptions):
     horizon: int = 4
     batch_size: int = 64
     capacity: int = 100_000
-    tau: float = 0.01
-    alpha: float | None = None  # a number fixes it, in the env's reward units; None tunes it
-    initial_alpha: float = 1.0  # in scaled rewards; from lower, the softmax can saturate before Q is known
-    target_entropy: float | None = None  # None is half of the most that there can be, ln A
-    td_target: Callable[..., Tensor] = hook(estimators.td_target)
-    expected_soft_value: Callable[..., Tensor] = hook(estimators.expected_soft_value, over_actions=True)
-    softmax_kl: Callable[..., Tensor] = hook(losses.softmax_kl, over_actions=True)
+    tau: Annotated[float, Share] = 0.01
+    """τ: the share of the target critics that each step replaces."""
+    alpha: Annotated[float | None, Positive] = None
+    """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""
+    initial_alpha: Annotated[float, Positive] = 1.0
+    """Where a tuned α starts, in scaled rewards. From lower, the softmax can saturate early."""
+    target_entropy: Annotated[float | None, Finite] = None
+    """The entropy that α is tuned for. None is half of the most that there can be, ln A."""
+    td_target: Equation = hook(estimators.td_target)
+    """What Q(s, a) should have been."""
+    expected_soft_value: Equation = hook(estimators.expected_soft_value, over_actions=True)
+    """Q plus the entropy bonus, as a mean over the policy's actions."""
+    softmax_kl: Equation = hook(losses.softmax_kl, over_actions=True)
+    """The policy's loss for each sample."""
 
 
 class DiscreteSAC(OffPolicyAgent):
@@ -42,55 +50,40 @@ class DiscreteSAC(OffPolicyAgent):
 
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
-        o, most = self.options, math.log(self.spaces.n_actions)
-        if o.target_entropy is not None and not 0 < o.target_entropy < most:
-            raise ValueError(
-                f"target_entropy={o.target_entropy} is out of the policy's reach, so α would never settle. "
-                f"With {self.spaces.n_actions} actions, choose one between 0 and {most:.3g}."
-            )
+        o = self.options
+        count = self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(self.spaces.n_features, *o.hidden, self.spaces.n_actions, gain=0.1, activation="relu")
+            self.actor = MLP(self.spaces.n_features, *o.hidden, count, gain=0.1, activation="relu")
             self.critics = Critics(self.spaces, o.hidden, count=2)
             self.target_critics = Target(self.critics)
-            self.temperature = Temperature(o.alpha, o.initial_alpha, o.target_entropy or 0.5 * most)
+            self.temperature = Temperature(o.alpha, o.initial_alpha, _target_entropy(o, count))
         self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critics.parameters())
         self.temperature_optimizer = Adam(self.temperature.parameters())
 
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, None]:
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tensor, None]:
         if explore and self.warming_up:
             return self.random_action(self.spaces.count(obs)), None
         policy = Categorical(self.actor(self.encode(obs)))
-        return policy.sample(self.rng) if explore else policy.mode(), None
-
-    @reading
-    def q(self, obs: Any) -> Tensor:
-        """The lower twin's soft Q(s, a) for every action [..., A], in the env's own reward units."""
-        return self.in_reward_units(self.critics(self.encode(obs)).amin(0))
-
-    @reading
-    def value(self, obs: Any) -> Tensor:
-        """The soft value, Σ_a π(a|s) (Q − α log π), entropy included."""
-        log_probs, scale = self.actor(self.encode(obs)).detach().log_softmax(-1), self.scaler.scale
-        return estimators.expected_soft_value(self.q(obs), log_probs, self.temperature.alpha(scale) * scale)
+        action = policy.sample(self.rng) if explore else policy.mode()
+        return action, None
 
     def gradient_step(self, sample: Transitions) -> Metrics:
-        o, lr, alpha = self.options, self.now(self.options.lr), self.temperature.alpha(self.scaler.scale)
-        with torch.no_grad():
-            log_probs = self.actor(sample.next_obs).log_softmax(-1)
-            next_value = o.expected_soft_value(self.target_critics(sample.next_obs).amin(0), log_probs, alpha)
-            target = o.td_target(sample.reward, next_value, sample.discount)
+        o = self.options
+        lr = self.now(o.lr)
+        alpha = self.temperature.alpha(self.scaler.scale)
 
-        all_q = self.critics(sample.obs)
-        q = all_q.gather(-1, sample.action.expand(2, -1).unsqueeze(-1)).squeeze(-1)
-        value_loss = 0.5 * mse_loss(q, target.expand_as(q))
+        target = self._target(sample, alpha)
+        value_loss, q, all_q = self._critic_loss(sample, target)
         self.critic_optimizer.minimize(value_loss, lr)
+        self.replay.reprioritize(sample.slot, target - q[0])
 
-        policy = Categorical(self.actor(sample.obs))
-        policy_loss = o.softmax_kl(policy.log_probs, all_q.detach().amin(0), alpha).mean()
-        entropy = policy.entropy().detach().mean()
+        policy_loss, entropy = self._actor_loss(sample.obs, all_q.amin(0), alpha)
         self.actor_optimizer.minimize(policy_loss, lr)
-        if o.alpha is None:
+
+        if o.alpha is None:  # α falls while the entropy is above its target, and rises below it
             self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
@@ -99,3 +92,52 @@ class DiscreteSAC(OffPolicyAgent):
             "entropy": entropy,
             "alpha": alpha * self.scaler.scale,
         }
+
+    @torch.no_grad()
+    def _target(self, sample: Transitions, alpha: float) -> Tensor:
+        """What Q(s, a) should have been, [N]."""
+        o = self.options
+        log_probs = self.actor(sample.next_obs).log_softmax(-1)
+        next_q = self.target_critics(sample.next_obs).amin(0)  # the lower twin
+        next_value = o.expected_soft_value(next_q, log_probs, alpha)
+        return o.td_target(sample.reward, next_value, sample.discount)
+
+    def _critic_loss(self, sample: Transitions, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and the twins' Q of the actions taken [2, N] and of all actions [2, N, A]."""
+        all_q = self.critics(sample.obs)
+        taken = sample.action.expand(2, -1).unsqueeze(-1)
+        q = all_q.gather(-1, taken).squeeze(-1)
+        return losses.weighted_squared_error(q, target, sample.weight), q.detach(), all_q.detach()
+
+    def _actor_loss(self, features: Tensor, q: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        """The policy's distance from softmax(Q / α), for Q [N, A], and its entropy."""
+        policy = Categorical(self.actor(features))
+        loss = self.options.softmax_kl(policy.log_probs, q, alpha).mean()
+        return loss, policy.entropy().detach().mean()
+
+    # Reading the critics
+
+    @in_eval_mode
+    def q(self, obs: Tree) -> Tensor:
+        """The lower twin's soft Q(s, a) for every action [..., A], in the env's reward units."""
+        return self.in_reward_units(self.critics(self.encode(obs)).amin(0))
+
+    @in_eval_mode
+    def value(self, obs: Tree) -> Tensor:
+        """The soft value, Σ_a π(a|s) (Q − α log π)."""
+        log_probs = self.actor(self.encode(obs)).detach().log_softmax(-1)
+        scale = self.scaler.scale
+        alpha = self.temperature.alpha(scale) * scale  # in the env's units, as `q` is
+        return estimators.expected_soft_value(self.q(obs), log_probs, alpha)
+
+
+def _target_entropy(options: DiscreteSACOptions, n_actions: int) -> float:
+    most = math.log(n_actions)
+    if options.target_entropy is None:
+        return 0.5 * most
+    if not 0 < options.target_entropy < most:
+        raise ValueError(
+            f"target_entropy={options.target_entropy} is out of the policy's reach, so α would "
+            f"never settle. With {n_actions} actions, choose one between 0 and {most:.3g}."
+        )
+    return options.target_entropy

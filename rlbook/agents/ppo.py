@@ -1,43 +1,63 @@
 """Proximal policy optimisation (Schulman et al. 2017). Chapter 06 builds it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rlbook import estimators, losses
-from rlbook.agent import Metrics
+from rlbook import losses
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.on_policy import OnPolicyAgent
+from rlbook.agents.base.on_policy_options import OnPolicyOptions
 from rlbook.batch import Batch
-from rlbook.distributions import Joint
+from rlbook.distributions import Distribution, Joint
 from rlbook.envs import Env
-from rlbook.on_policy import OnPolicyAgent, OnPolicyOptions
-from rlbook.options import hook
+from rlbook.history import Metrics
+from rlbook.nets.modes import in_eval_mode
+from rlbook.rules import Count, Limit, Positive
 from rlbook.schedules import Scheduled
-from rlbook.seeding import evaluating
+from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class PPOOptions(OnPolicyOptions):
-    horizon: int = 128
-    epochs: int = 10
-    minibatch_size: int = 256
-    sequence_length: int | None = None  # with a memory: the steps that stay together in a minibatch
-    lr: Scheduled = 3e-4
-    lam: Scheduled = 0.95
-    clip: Scheduled = 0.2
-    clip_per_key: bool = False  # a ratio and a clip for each part of the action, in place of one for the whole
-    value_clip: float = math.inf
-    advantage: Callable[..., Tensor] = hook(estimators.gae)
-    policy_loss: Callable[..., Tensor] = hook(losses.clipped_surrogate)
-    value_loss: Callable[..., Tensor] = hook(losses.clipped_value_loss)
+    epochs: Annotated[int, Count] = 10
+    """Passes over each batch."""
+    minibatch_size: Annotated[int, Count] = 256
+    """Transitions in each gradient step."""
+    lr: Annotated[Scheduled, Positive] = 3e-4
+    """Adam's learning rate."""
+    clip: Annotated[Scheduled, Limit] = 0.2
+    """ε: how far a probability ratio may move from 1 before its gradient stops."""
+    value_clip: Annotated[float, Limit] = math.inf
+    """How far a value may move from its old one before its gradient stops."""
+    sequence_length: Annotated[int | None, Count] = None
+    """With a memory: the steps that stay together in a minibatch. None is 16 or a little more."""
+    clip_per_key: bool = False
+    """For an action with parts: a ratio and a clip for each, in place of one for the whole."""
+    policy_loss: Equation = hook(losses.clipped_surrogate)
+    """The policy's loss for each sample."""
+    value_loss: Equation = hook(losses.clipped_value_loss)
+    """The critic's loss for each sample."""
+
+
+class Rollout(NamedTuple):
+    """A batch [T, B] as the policy that collected it saw it, or a minibatch of its rows."""
+
+    inputs: tuple  # the model's arguments
+    action: Tree
+    log_prob: Tensor
+    log_prob_by_key: Tree  # None, unless `clip_per_key`
+    value: Tensor
+    advantage: Tensor
+    target: Tensor  # what the critic should have said
 
 
 class PPO(OnPolicyAgent):
-    """Several epochs on each batch, with a loss that stops paying once the policy has moved far enough."""
+    """Several epochs on each batch, with a loss that goes flat once the policy has moved enough."""
 
     parallel = True
     options_type = PPOOptions
@@ -52,50 +72,92 @@ class PPO(OnPolicyAgent):
                 f"This agent has memory={o.memory!r} and horizon={o.horizon}."
             )
 
-    def log_probs(self, policy: Any, action: Any) -> tuple[Tensor, ...]:
-        """The terms of log π(a|s) that each get a ratio of their own: usually just the whole."""
-        if self.options.clip_per_key and isinstance(policy, Joint):
-            return tuple(policy.log_probs(action).values())
-        return (policy.log_prob(action),)
-
-    def minibatch_loss(self, minibatch: tuple, clip: float, entropy_weight: float) -> Tensor:
-        """The clipped surrogate, less the entropy bonus, plus the critic's error."""
-        o, (*inputs, action, old_log_probs, old_value, advantage, target) = self.options, minibatch
-        policy, value = self.model(*inputs)
-        ratios = [(new - old).exp() for new, old in zip(self.log_probs(policy, action), old_log_probs, strict=True)]
-        loss = reduce(torch.add, [o.policy_loss(ratio, advantage, clip) for ratio in ratios])
-        if entropy_weight:
-            loss = loss - entropy_weight * policy.entropy()
-        value_loss = o.value_loss(value, old_value, target, o.value_clip).mean()
-        return loss.mean().add(value_loss, alpha=o.value_weight)
-
     def update(self, batch: Batch) -> Metrics:
         o = self.options
-        lr, lam, clip, entropy_weight = map(self.now, (o.lr, o.lam, o.clip, o.entropy_weight))
-        inputs = self.inputs(batch)
-        # The weights have not moved since they acted, so this is the old policy.
-        with torch.no_grad(), evaluating(self.model):
-            policy, old_value = self.model(*inputs)
-            old_log_probs = self.log_probs(policy, batch.action)
-            by_stream = [o.advantage(*signal, lam) for signal in self.signals(batch, inputs, old_value)]
-            advantage, by_head = self.rewards.mix(by_stream, self.steps)
-            target = old_value + by_head  # each value head learns the λ-return of its own reward stream
+        lr = self.now(o.lr)
+        clip = self.now(o.clip)
+        entropy_weight = self.now(o.entropy_weight)
 
-        rows = *inputs, batch.action, old_log_probs, old_value, estimators.standardize(advantage), target
+        old = self._rollout(batch)
         for _ in range(o.epochs):
-            for minibatch in self.minibatches(rows, o.minibatch_size, o.sequence_length):
-                grad_norm = self.optimizer.minimize(self.minibatch_loss(minibatch, clip, entropy_weight), lr)
-        stream_metrics = self.rewards.learn(batch, self.rng)
-        with torch.no_grad(), evaluating(self.model):  # where the whole update has left the policy
-            policy = self.model.policy(*inputs)
-            ratio = (policy.log_prob(batch.action) - sum(old_log_probs)).exp()
-            outside = ((ratio - 1).abs() > clip).float()
-            return {
-                "value_loss": 0.5 * (old_value - target).square().mean(),
-                **self.means(batch, entropy=policy.entropy(), kl=losses.approx_kl(ratio), clip_fraction=outside),
-                "explained_variance": self.rewards.explained_variance(old_value, target),
-                "grad_norm": grad_norm,
-                "lr": lr,
-                "lam": lam,
-                **stream_metrics,
-            }
+            for rows in self._minibatches(old):
+                loss = self._loss(rows, clip, entropy_weight)
+                grad_norm = self.optimizer.minimize(loss, lr)
+
+        stream_metrics = self.rewards.learn(batch, self.rng)  # nothing, unless `rewards` is given
+        return {
+            **self._diagnostics(batch, old, clip),
+            "grad_norm": grad_norm,
+            "lr": lr,
+            "lam": self.now(o.lam),
+            **stream_metrics,
+        }
+
+    @torch.no_grad()
+    @in_eval_mode
+    def _rollout(self, batch: Batch) -> Rollout:
+        """The weights have not moved since they acted, so one pass recovers the old policy."""
+        inputs = self.inputs(batch)
+        policy, value = self.model(*inputs)
+        advantage, target = self.advantages(batch, inputs, value)
+        return Rollout(
+            inputs=inputs,
+            action=batch.action,
+            log_prob=policy.log_prob(batch.action),
+            log_prob_by_key=self._log_prob_by_key(policy, batch.action),
+            value=value,
+            advantage=self._standardized(advantage),
+            target=target,
+        )
+
+    def _loss(self, old: Rollout, clip: float, entropy_weight: float) -> Tensor:
+        """The clipped surrogate, less the entropy bonus, plus the critic's error."""
+        o = self.options
+        policy, value = self.model(*old.inputs)
+        if old.log_prob_by_key is None:
+            ratio = (policy.log_prob(old.action) - old.log_prob).exp()
+            policy_loss = o.policy_loss(ratio, old.advantage, clip)
+        else:
+            policy_loss = self._policy_loss_by_key(policy, old, clip)
+        if entropy_weight:
+            policy_loss = policy_loss - entropy_weight * policy.entropy()
+        value_loss = o.value_loss(value, old.value, old.target, o.value_clip).mean()
+        return policy_loss.mean() + o.value_weight * value_loss
+
+    def _minibatches(self, old: Rollout) -> Iterator[Rollout]:
+        """One epoch. `minibatches` shuffles a flat tuple, whose fields get their names back here."""
+        o = self.options
+        inputs, *others = old
+        for rows in self.minibatches((*inputs, *others), o.minibatch_size, o.sequence_length):
+            yield Rollout(rows[: len(inputs)], *rows[len(inputs) :])
+
+    @torch.no_grad()
+    @in_eval_mode
+    def _diagnostics(self, batch: Batch, old: Rollout, clip: float) -> Metrics:
+        """How good the old critic was, and how far the whole update has moved the policy."""
+        policy = self.model.policy(*old.inputs)
+        ratio = (policy.log_prob(old.action) - old.log_prob).exp()
+        is_clipped = (ratio - 1).abs() > clip
+        return {
+            "value_loss": 0.5 * (old.value - old.target).square().mean(),
+            **self.means(
+                batch,
+                entropy=policy.entropy(),
+                kl=losses.approx_kl(ratio),
+                clip_fraction=is_clipped.float(),
+            ),
+            "explained_variance": self.rewards.explained_variance(old.value, old.target),
+        }
+
+    # The rest is for `clip_per_key` alone.
+
+    def _log_prob_by_key(self, policy: Distribution, action: Tree) -> tuple[Tensor, ...] | None:
+        if self.options.clip_per_key and isinstance(policy, Joint):
+            return tuple(policy.log_probs(action).values())
+        return None
+
+    def _policy_loss_by_key(self, policy: Joint, old: Rollout, clip: float) -> Tensor:
+        pairs = zip(policy.log_probs(old.action).values(), old.log_prob_by_key, strict=True)
+        ratios = [(log_prob - old_log_prob).exp() for log_prob, old_log_prob in pairs]
+        first, *others = [self.options.policy_loss(x, old.advantage, clip) for x in ratios]
+        return sum(others, first)

@@ -1,21 +1,23 @@
 """The score to beat."""
 
-from typing import Any
-
 from torch import Tensor
 
-from rlbook.agent import Agent, Metrics
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
-from rlbook.options import Options
+from rlbook.history import Metrics
+from rlbook.trees import Tree
 
 
 class RandomAgent(Agent):
-    """Uniform legal actions, whether or not it explores. A dimension that lacks a bound is drawn from [−1, 1]."""
+    """Uniform legal actions, whether or not it explores. With no bounds, from [−1, 1]."""
 
     options_type = Options
 
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Any, None]:
-        features = self.encode(obs) if self.spaces.masks else None
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tree, None]:
+        features = self.encode(obs) if self.spaces.masks else None  # the masks are among them
         return self.spaces.random_action(self.spaces.count(obs), self.rng, features), None
 
     def update(self, batch: Batch) -> Metrics:

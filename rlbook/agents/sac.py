@@ -1,41 +1,54 @@
-"""Soft actor-critic (Haarnoja et al. 2018), in its later form with a tuned α. Chapter 10 builds it."""
+"""Soft actor-critic (Haarnoja et al. 2018), in its later form with a tuned α. Chapter 10 builds it.
 
-from collections.abc import Callable
+The critics learn from scaled rewards, and α is on that scale too.
+"""
+
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
-from rlbook import distributions, estimators
-from rlbook.agent import Metrics, reading
+from rlbook import distributions, estimators, losses
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.distributions import Gaussian
 from rlbook.envs import Env
+from rlbook.exploration import normal_like
+from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target, Temperature
-from rlbook.off_policy import OffPolicyAgent, OffPolicyOptions
-from rlbook.options import hook
+from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
+from rlbook.rules import Finite, Positive, Share
 from rlbook.schedules import Scheduled
+from rlbook.trees import Tree
 
 MOST_ENTROPY = 0.6836  # of a squashed Gaussian, per dimension; the uniform density has ln 2
+LOG_STD_RANGE = (-10, 2)  # beyond it, log π and its gradient would overflow
 VALUE_DRAWS = 128
 
 
 @dataclass(kw_only=True, frozen=True)
 class SACOptions(OffPolicyOptions):
     lr: Scheduled = 2e-3
-    tau: float = 0.01
-    alpha: float | None = None  # a number fixes it, in the env's reward units; None tunes it
-    initial_alpha: float = 0.1  # where tuning starts, in scaled rewards
-    target_entropy: float | None = None  # of actions on [−1, 1]; None is minus the action size
-    td_target: Callable[..., Tensor] = hook(estimators.td_target)
-    soft_value: Callable[..., Tensor] = hook(estimators.soft_value)
-    log_prob: Callable[..., Tensor] = hook(distributions.squashed_log_prob, over_actions=True)
+    tau: Annotated[float, Share] = 0.01
+    """τ: the share of the target critics that each step replaces."""
+    alpha: Annotated[float | None, Positive] = None
+    """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""
+    initial_alpha: Annotated[float, Positive] = 0.1
+    """Where a tuned α starts, in scaled rewards."""
+    target_entropy: Annotated[float | None, Finite] = None
+    """The entropy that α is tuned for, of actions on [−1, 1]. None is minus the action size."""
+    td_target: Equation = hook(estimators.td_target)
+    """What Q(s, a) should have been."""
+    soft_value: Equation = hook(estimators.soft_value)
+    """Q plus the entropy bonus, for one drawn action."""
+    log_prob: Equation = hook(distributions.squashed_log_prob, over_actions=True)
+    """log π(a|s), for an action that tanh has squashed."""
 
 
 class SAC(OffPolicyAgent):
-    """Maximises reward plus α times entropy, with a Gaussian policy that tanh squashes into the bounds."""
+    """Maximises reward plus α times entropy, with a Gaussian policy that tanh squashes."""
 
     options_type = SACOptions
     options: SACOptions
@@ -43,18 +56,14 @@ class SAC(OffPolicyAgent):
 
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
-        o, size = self.options, self.spaces.n_actions
-        target_entropy = -size if o.target_entropy is None else o.target_entropy
-        if target_entropy >= MOST_ENTROPY * size:
-            raise ValueError(
-                f"target_entropy={target_entropy} is out of the policy's reach, so α would grow for ever. "
-                f"Choose one below {MOST_ENTROPY * size:.3g}, such as {-size}."
-            )
+        o = self.options
+        size = self.spaces.n_actions
+        sizes = self.spaces.n_features, *o.hidden, 2 * size  # a mean and a log σ for each dimension
         with self.seeded():
-            self.actor = MLP(self.spaces.n_features, *o.hidden, 2 * size, gain=0.1, activation="relu")
+            self.actor = MLP(*sizes, gain=0.1, activation="relu")
             self.critics = Critics(self.spaces, o.hidden, count=2)
             self.target_critics = Target(self.critics)
-            self.temperature = Temperature(o.alpha, o.initial_alpha, target_entropy)
+            self.temperature = Temperature(o.alpha, o.initial_alpha, _target_entropy(o, size))
         self.actor_optimizer = Adam(self.actor.parameters())
         self.critic_optimizer = Adam(self.critics.parameters())
         self.temperature_optimizer = Adam(self.temperature.parameters())
@@ -62,52 +71,32 @@ class SAC(OffPolicyAgent):
     def gaussian(self, features: Tensor) -> Gaussian:
         """The policy before the tanh."""
         mean, log_std = self.actor(features).chunk(2, -1)
-        return Gaussian(mean, log_std.clamp(-10, 2))
+        return Gaussian(mean, log_std.clamp(*LOG_STD_RANGE))
 
-    def draw(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """a = tanh(μ + σ ξ) and log π(a|s). Gradients flow through both."""
-        policy = self.gaussian(features)
-        u = policy.sample(self.rng)
-        return u.tanh(), self.options.log_prob(u, policy.mean, policy.log_std)
-
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, None]:
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tensor, None]:
         if explore and self.warming_up:
             return self.random_action(self.spaces.count(obs)), None
         policy = self.gaussian(self.encode(obs))
-        return (policy.sample(self.rng) if explore else policy.mode()).tanh(), None
-
-    @reading
-    def q(self, obs: Any, action: Tensor) -> Tensor:
-        """The lower twin's soft Q(s, a) for actions on [−1, 1], in the env's own reward units."""
-        return self.in_reward_units(self.critics(self.encode(obs), self.encode_action(action)).amin(0))
-
-    @torch.no_grad()
-    @reading
-    def value(self, obs: Any) -> Tensor:
-        """The soft value, E[Q − α log π], entropy included. It is a mean over draws that are the same each time."""
-        features = self.encode(obs)
-        policy, shape = self.gaussian(features), (VALUE_DRAWS, *[1] * (features.ndim - 1), self.spaces.n_actions)
-        u = policy.mean + policy.std * distributions.even_normals(VALUE_DRAWS, shape[-1]).view(shape).to(self.device)
-        q = self.critics(features.expand(VALUE_DRAWS, *features.shape), u.tanh()).amin(0)
-        log_prob = distributions.squashed_log_prob(u, policy.mean, policy.log_std)
-        return self.in_reward_units((q - self.temperature.alpha(self.scaler.scale) * log_prob).mean(0))
+        u = policy.sample(self.rng) if explore else policy.mode()
+        return u.tanh(), None
 
     def gradient_step(self, sample: Transitions) -> Metrics:
-        o, lr, alpha = self.options, self.now(self.options.lr), self.temperature.alpha(self.scaler.scale)
-        with torch.no_grad():
-            next_action, log_prob = self.draw(sample.next_obs)
-            next_value = o.soft_value(self.target_critics(sample.next_obs, next_action).amin(0), log_prob, alpha)
-            target = o.td_target(sample.reward, next_value, sample.discount)
+        o = self.options
+        lr = self.now(o.lr)
+        alpha = self.temperature.alpha(self.scaler.scale)
+        next_noise = normal_like(sample.action, self.rng)
+        noise = normal_like(sample.action, self.rng)
 
-        q = self.critics(sample.obs, sample.action)
-        value_loss = 0.5 * mse_loss(q, target.expand_as(q))
+        value_loss, q, target = self._critic_loss(sample, next_noise, alpha)
         self.critic_optimizer.minimize(value_loss, lr)
+        self.replay.reprioritize(sample.slot, target - q[0])
 
-        action, log_prob = self.draw(sample.obs)
-        policy_loss = -o.soft_value(self.critics(sample.obs, action).min(0).values, log_prob, alpha).mean()
-        entropy = -log_prob.detach().mean()
+        policy_loss, entropy = self._actor_loss(sample.obs, noise, alpha)
         self.actor_optimizer.minimize(policy_loss, lr)
-        if o.alpha is None:
+
+        if o.alpha is None:  # α falls while the entropy is above its target, and rises below it
             self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
@@ -116,3 +105,64 @@ class SAC(OffPolicyAgent):
             "entropy": entropy,
             "alpha": alpha * self.scaler.scale,
         }
+
+    def _critic_loss(
+        self, sample: Transitions, noise: Tensor, alpha: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and the twins' Q [2, N] and the targets [N] that it compares."""
+        o = self.options
+        with torch.no_grad():
+            next_action, log_prob = self._action(sample.next_obs, noise)
+            next_q = self.target_critics(sample.next_obs, next_action).amin(0)  # the lower twin
+            next_value = o.soft_value(next_q, log_prob, alpha)
+            target = o.td_target(sample.reward, next_value, sample.discount)
+
+        q = self.critics(sample.obs, sample.action)
+        return losses.weighted_squared_error(q, target, sample.weight), q.detach(), target
+
+    def _actor_loss(self, features: Tensor, noise: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        """−(Q − α log π) for fresh actions, and the policy's entropy as those actions show it."""
+        action, log_prob = self._action(features, noise)
+        q = self.critics(features, action).min(0).values
+        loss = -self.options.soft_value(q, log_prob, alpha).mean()
+        return loss, -log_prob.detach().mean()
+
+    def _action(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """a = tanh(μ + σ ξ) and log π(a|s). With ξ given, gradients flow through both."""
+        policy = self.gaussian(features)
+        u = torch.addcmul(policy.mean, policy.std, noise)  # μ + σ ξ
+        return u.tanh(), self.options.log_prob(u, policy.mean, policy.log_std)
+
+    # Reading the critics
+
+    @in_eval_mode
+    def q(self, obs: Tree, action: Tensor) -> Tensor:
+        """The lower twin's soft Q(s, a) for actions on [−1, 1], in the env's own reward units."""
+        twins = self.critics(self.encode(obs), self.encode_action(action))
+        return self.in_reward_units(twins.amin(0))
+
+    @torch.no_grad()
+    @in_eval_mode
+    def value(self, obs: Tree) -> Tensor:
+        """The soft value, E[Q − α log π]. It is a mean over draws that are the same each time."""
+        features = self.encode(obs)
+        policy = self.gaussian(features)
+        noise = distributions.even_normals(VALUE_DRAWS, self.spaces.n_actions).to(self.device)
+        noise = noise.view(VALUE_DRAWS, *[1] * (features.ndim - 1), -1)  # the same for each state
+        u = policy.mean + policy.std * noise
+
+        q = self.critics(features.expand(VALUE_DRAWS, *features.shape), u.tanh()).amin(0)
+        log_prob = distributions.squashed_log_prob(u, policy.mean, policy.log_std)
+        alpha = self.temperature.alpha(self.scaler.scale)
+        return self.in_reward_units((q - alpha * log_prob).mean(0))
+
+
+def _target_entropy(options: SACOptions, size: int) -> float:
+    if options.target_entropy is None:
+        return -size
+    if options.target_entropy >= MOST_ENTROPY * size:
+        raise ValueError(
+            f"target_entropy={options.target_entropy} is out of the policy's reach, so α would "
+            f"grow for ever. Choose one below {MOST_ENTROPY * size:.3g}, such as {-size}."
+        )
+    return options.target_entropy

@@ -1,38 +1,47 @@
 """Twin delayed DDPG (Fujimoto et al. 2018). Chapter 09 builds it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
-from rlbook import estimators, exploration
-from rlbook.agent import Metrics, reading
+from rlbook import estimators, exploration, losses
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.envs import Env
+from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target
-from rlbook.off_policy import OffPolicyAgent, OffPolicyOptions
-from rlbook.options import hook
+from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
+from rlbook.rules import Count, Limit, NonNegative, Share
 from rlbook.schedules import Scheduled
+from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class TD3Options(OffPolicyOptions):
     lr: Scheduled = 2e-3
-    tau: float = 0.02
-    noise_std: Scheduled = 0.2
-    target_noise_std: float = 0.2
-    target_noise_clip: float = 0.5
-    policy_delay: int = 2  # critic steps for each step of the actor and the targets
-    td_target: Callable[..., Tensor] = hook(estimators.td_target)
-    target_action: Callable[..., Tensor] = hook(exploration.smoothed_action)
-    twin_value: Callable[..., Tensor] = hook(estimators.twin_value)
+    tau: Annotated[float, Share] = 0.02
+    """τ: the share of the target networks that each step of the actor replaces."""
+    noise_std: Annotated[Scheduled, NonNegative] = 0.2
+    """σ of the exploration noise, for actions on [−1, 1]."""
+    target_noise_std: Annotated[float, NonNegative] = 0.2
+    """σ of the noise on the target action."""
+    target_noise_clip: Annotated[float, Limit] = 0.5
+    """Where the noise on the target action is clipped."""
+    policy_delay: Annotated[int, Count] = 2
+    """Steps of the critics for each step of the actor and the targets."""
+    td_target: Equation = hook(estimators.td_target)
+    """What Q(s, a) should have been."""
+    target_action: Equation = hook(exploration.smoothed_action)
+    """The next action, with its noise."""
+    twin_value: Equation = hook(estimators.twin_value)
+    """The value of the next state, from the two critics."""
 
 
 class TD3(OffPolicyAgent):
-    """DDPG with three guards against a critic that flatters: twins, noise on the target action, and a slower actor."""
+    """DDPG with three cures for overestimation: twin critics, a noisy target, and a slower actor."""
 
     options_type = TD3Options
     options: TD3Options
@@ -41,49 +50,69 @@ class TD3(OffPolicyAgent):
 
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
-        o, spaces = self.options, self.spaces
+        o = self.options
+        sizes = self.spaces.n_features, *o.hidden, self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(spaces.n_features, *o.hidden, spaces.n_actions, gain=0.1, activation="relu")
-            self.critics = Critics(spaces, o.hidden, count=2)
-            self.target_actor, self.target_critics = Target(self.actor), Target(self.critics)
-            self.register_buffer("critic_steps", torch.tensor(0))  # the delay runs on across updates and checkpoints
-        self.actor_optimizer, self.critic_optimizer = Adam(self.actor.parameters()), Adam(self.critics.parameters())
+            self.actor = MLP(*sizes, gain=0.1, activation="relu")
+            self.critics = Critics(self.spaces, o.hidden, count=2)
+            self.target_actor = Target(self.actor)
+            self.target_critics = Target(self.critics)
+            # A buffer, so that the delay runs on across updates and checkpoints.
+            self.register_buffer("critic_steps", torch.tensor(0))
+        self.actor_optimizer = Adam(self.actor.parameters())
+        self.critic_optimizer = Adam(self.critics.parameters())
 
-    def act(self, obs: Any, memory: Tensor | None = None, *, explore: bool = True) -> tuple[Tensor, None]:
+    def act(
+        self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True
+    ) -> tuple[Tensor, None]:
         action = self.actor(self.encode(obs)).tanh()
         if not explore:
             return action, None
         if self.warming_up:
             return self.random_action(self.spaces.count(obs)), None
         normal = exploration.normal_like(action, self.rng)
-        return action.add(normal, alpha=self.now(self.options.noise_std)).clamp(-1, 1), None
-
-    @reading
-    def q(self, obs: Any, action: Tensor) -> Tensor:
-        """The lower twin's Q(s, a) for actions on [−1, 1], in the env's own reward units."""
-        return self.in_reward_units(self.critics(self.encode(obs), self.encode_action(action)).amin(0))
-
-    @reading
-    def value(self, obs: Any) -> Tensor:
-        """Q(s, μ(s))."""
-        return self.q(obs, self.actor(self.encode(obs)).tanh())
+        noisy = torch.add(action, normal, alpha=self.now(self.options.noise_std))  # a + σ ξ
+        return noisy.clamp(-1, 1), None
 
     def gradient_step(self, sample: Transitions) -> Metrics:
-        o, lr = self.options, self.now(self.options.lr)
-        with torch.no_grad():
-            next_action = self.target_actor(sample.next_obs).tanh()
-            normal = exploration.normal_like(next_action, self.rng)
-            next_action = o.target_action(next_action, normal, o.target_noise_std, o.target_noise_clip)
-            next_value = o.twin_value(*self.target_critics(sample.next_obs, next_action).unbind())
-            target = o.td_target(sample.reward, next_value, sample.discount)
+        o = self.options
+        lr = self.now(o.lr)
+        normal = exploration.normal_like(sample.action, self.rng)
 
-        q = self.critics(sample.obs, sample.action)
-        value_loss = 0.5 * mse_loss(q, target.expand_as(q))
+        value_loss, q, target = self._critic_loss(sample, normal)
         self.critic_optimizer.minimize(value_loss, lr)
+        self.replay.reprioritize(sample.slot, target - q[0])
 
-        if self.critic_steps.add_(1).item() % o.policy_delay == 0:
-            policy_loss = -self.critics.first(sample.obs, self.actor(sample.obs).tanh()).mean()
-            self.actor_optimizer.minimize(policy_loss, lr)
+        self.critic_steps.add_(1)
+        if self.critic_steps.item() % o.policy_delay == 0:
+            self.actor_optimizer.minimize(self._actor_loss(sample.obs), lr)
             self.target_actor.follow(o.tau)
             self.target_critics.follow(o.tau)
         return {"value_loss": value_loss, "q": self.in_reward_units(q).mean()}
+
+    def _critic_loss(self, sample: Transitions, normal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and the twins' Q [2, N] and the targets [N] that it compares."""
+        o = self.options
+        with torch.no_grad():
+            action = self.target_actor(sample.next_obs).tanh()
+            next_action = o.target_action(action, normal, o.target_noise_std, o.target_noise_clip)
+            q1, q2 = self.target_critics(sample.next_obs, next_action).unbind()
+            target = o.td_target(sample.reward, o.twin_value(q1, q2), sample.discount)
+
+        q = self.critics(sample.obs, sample.action)
+        return losses.weighted_squared_error(q, target, sample.weight), q.detach(), target
+
+    def _actor_loss(self, features: Tensor) -> Tensor:
+        """−Q₁(s, μ(s))."""
+        return -self.critics.first(features, self.actor(features).tanh()).mean()
+
+    @in_eval_mode
+    def q(self, obs: Tree, action: Tensor) -> Tensor:
+        """The lower twin's Q(s, a) for actions on [−1, 1], in the env's own reward units."""
+        twins = self.critics(self.encode(obs), self.encode_action(action))
+        return self.in_reward_units(twins.amin(0))
+
+    @in_eval_mode
+    def value(self, obs: Tree) -> Tensor:
+        """Q(s, μ(s))."""
+        return self.q(obs, self.actor(self.encode(obs)).tanh())

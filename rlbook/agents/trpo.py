@@ -1,51 +1,49 @@
 """Trust region policy optimisation (Schulman et al. 2015), with GAE. Chapter 07 builds it."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from rlbook import estimators, trust_region
-from rlbook.agent import Metrics
+from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.on_policy import OnPolicyAgent
+from rlbook.agents.base.on_policy_options import ActorCriticOptions
 from rlbook.batch import Batch, minibatches
+from rlbook.history import Metrics
 from rlbook.nets import Adam
-from rlbook.nets.torsos import TorsoChoice
-from rlbook.on_policy import OnPolicyAgent
-from rlbook.options import Options, hook
+from rlbook.nets.modes import eval_mode
+from rlbook.rules import Count, NonNegative, Positive
 from rlbook.schedules import Scheduled
-from rlbook.seeding import evaluating
+from rlbook.trees import Tree
 from rlbook.trust_region import fisher_product, flat_gradient, line_search
+
+NO_GRADIENT = 1e-10  # a gradient this short has no direction to scale
 
 
 @dataclass(kw_only=True, frozen=True)
-class TRPOOptions(Options):
-    horizon: int = 128
-    max_kl: Scheduled = 0.01
-    cg_iterations: int = 10
-    damping: float = 0.1
-    hidden: tuple[int, ...] = (64, 64)
-    activation: str = "tanh"
-    orthogonal: bool = True
-    initial_log_std: float = 0.0
-    torso: TorsoChoice = None
-    rewards: Mapping[str, Any] | None = None
-    gamma: float = 0.99
-    lam: Scheduled = 0.95
-    entropy_weight: Scheduled = 0.0
-    lr: Scheduled = 1e-3  # this and the next two are the critic's
-    epochs: int = 10
-    minibatch_size: int = 256
-    normalize_obs: bool = True
-    scale_reward: bool = True
-    advantage: Callable[..., Tensor] = hook(estimators.gae)
-    conjugate_gradients: Callable[..., Tensor] = hook(trust_region.conjugate_gradients, like="b")
-    natural_step: Callable[..., Tensor] = hook(trust_region.natural_step)
+class TRPOOptions(ActorCriticOptions):
+    max_kl: Annotated[Scheduled, Positive] = 0.01
+    """The KL that a step aims at, damping included. A step above 1.5 times this is halved."""
+    cg_iterations: Annotated[int, Count] = 10
+    """Steps of conjugate gradients."""
+    damping: Annotated[float, NonNegative] = 0.1
+    """What joins the diagonal of the Fisher matrix."""
+    lr: Annotated[Scheduled, Positive] = 1e-3
+    """The critic's learning rate. The policy needs none."""
+    epochs: Annotated[int, Count] = 10
+    """The critic's passes over each batch."""
+    minibatch_size: Annotated[int, Count] = 256
+    """Transitions in each of the critic's steps."""
+    conjugate_gradients: Equation = hook(trust_region.conjugate_gradients, like="b")
+    """The natural gradient: the x for which F x = g."""
+    natural_step: Equation = hook(trust_region.natural_step)
+    """That direction, scaled to reach the limit on the KL."""
 
 
 class TRPO(OnPolicyAgent):
-    """One natural-gradient step on each batch, as long as a limit on the KL allows, and checked before it is kept."""
+    """One natural-gradient step on each batch, as long as a limit on the KL allows."""
 
     options_type = TRPOOptions  # type: ignore[assignment]
     options: TRPOOptions  # type: ignore[assignment]
@@ -56,57 +54,69 @@ class TRPO(OnPolicyAgent):
         return Adam(weight for weight in self.model.parameters() if weight not in policy)
 
     def update(self, batch: Batch) -> Metrics:
-        o, features = self.options, self.encode(batch.obs)
-        with torch.no_grad(), evaluating(self.model):
-            value = self.model.value(features)
-            by_stream = [o.advantage(*signal, self.now(o.lam)) for signal in self.signals(batch, (features,), value)]
-            advantage, by_head = self.rewards.mix(by_stream, self.steps)
-            target = value + by_head  # each value head learns the λ-return of its own reward stream
-
-        with evaluating(self.model):  # dropout would count as a move of the policy, and use up the KL
+        features = self.encode(batch.obs)
+        with eval_mode(self.model):  # dropout would count as a move of the policy
+            with torch.no_grad():
+                value = self.model.value(features)
+            advantage, target = self.advantages(batch, (features,), value)
             metrics = self.step_policy(features, batch.action, estimators.standardize(advantage))
-        for _ in range(o.epochs):
-            for x, y in minibatches((features, target), o.minibatch_size, self.rng):
-                norm = self.optimizer.minimize(0.5 * (self.model.value(x) - y).square().mean(), self.now(o.lr))
+        value_grad_norm = self._fit_critic(features, target)
         return {
             **metrics,
             "value_loss": 0.5 * (value - target).square().mean(),
-            "value_grad_norm": norm,
+            "value_grad_norm": value_grad_norm,
             "explained_variance": self.rewards.explained_variance(value, target),
-            **self.rewards.learn(batch, self.rng),
+            **self.rewards.learn(batch, self.rng),  # nothing, unless `rewards` is given
         }
 
-    def step_policy(self, features: Tensor, action: Any, advantage: Tensor) -> Metrics:
+    def step_policy(self, features: Tensor, action: Tree, advantage: Tensor) -> Metrics:
         """Maximise the surrogate, mean(ρ A), subject to mean KL(π_old ‖ π) ≤ max_kl."""
-        o, weights = self.options, self.model.policy_parameters()
-        max_kl, entropy_weight = self.now(o.max_kl), self.now(o.entropy_weight)
+        o = self.options
+        max_kl = self.now(o.max_kl)
+        entropy_weight = self.now(o.entropy_weight)
+        weights = self.model.policy_parameters()
         with torch.no_grad():
             old = self.model.policy(features)
             old_log_prob = old.log_prob(action)
 
-        def measure() -> tuple[Tensor, Tensor]:
+        def surrogate_and_kl() -> tuple[Tensor, Tensor]:
             policy = self.model.policy(features)
-            gain = (policy.log_prob(action) - old_log_prob).exp() * advantage + entropy_weight * policy.entropy()
+            ratio = (policy.log_prob(action) - old_log_prob).exp()
+            gain = ratio * advantage + entropy_weight * policy.entropy()
             return gain.mean(), old.kl(policy).mean()
 
-        surrogate, kl = measure()
-        gradient, share, residual = flat_gradient(surrogate, weights), 0.0, 0.0
-        if not (norm := gradient.norm()).isfinite():
+        surrogate, kl = surrogate_and_kl()
+        gradient = flat_gradient(surrogate, weights)
+        norm = gradient.norm()
+        if not norm.isfinite():
             raise FloatingPointError(f"The policy gradient's norm is {norm}.")
-        if norm > 1e-10:  # a zero gradient has no direction to scale
+
+        share_kept = 0.0
+        residual = 0.0
+        if norm > NO_GRADIENT:
             fisher = fisher_product(kl, weights, o.damping)
             x = o.conjugate_gradients(fisher, gradient, o.cg_iterations)
             fisher_x = fisher(x)
             residual = float((fisher_x - gradient).norm() / norm)
-            share = line_search(weights, o.natural_step(x, fisher_x, max_kl), measure, max_kl)
+            step = o.natural_step(x, fisher_x, max_kl)
+            share_kept = line_search(weights, step, surrogate_and_kl, max_kl)
 
         with torch.no_grad():
-            after, kl = measure()
+            new_surrogate, kl = surrogate_and_kl()
         return {
             "kl": kl,
-            "improvement": after - surrogate,
-            "step_size": share,
+            "improvement": new_surrogate - surrogate,
+            "step_size": share_kept,
             "cg_residual": residual,
             "grad_norm": norm,
             "entropy": old.entropy().mean(),
         }
+
+    def _fit_critic(self, features: Tensor, target: Tensor) -> float:
+        """Regress the critic on its targets, and return the last gradient's norm."""
+        o = self.options
+        for _ in range(o.epochs):
+            for x, y in minibatches((features, target), o.minibatch_size, self.rng):
+                loss = 0.5 * (self.model.value(x) - y).square().mean()
+                grad_norm = self.optimizer.minimize(loss, self.now(o.lr))
+        return grad_norm

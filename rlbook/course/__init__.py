@@ -2,7 +2,7 @@
 
 from rlbook.course.book import demonstrations, expert, log_folder, stored
 from rlbook.course.budget import Budget, default_budget
-from rlbook.course.checking import Verdict, examine
+from rlbook.course.checker import Verdict, examine
 from rlbook.course.exercise import Exercise, find
 from rlbook.course.learner import CheckFailed, borrow, check, hint, recall
 

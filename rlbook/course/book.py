@@ -4,19 +4,24 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from rlbook.agent import Agent
-from rlbook.checkpoint import load
+from rlbook._utils.checks import suggest
+from rlbook._utils.origin import BOOK
+from rlbook.agents.base.agent import Agent
 from rlbook.course.cells import Cell, in_source
 from rlbook.episodes import Episodes, read_episodes
 from rlbook.studies import Study
-from rlbook.validation import suggest
+from rlbook.training.checkpoint import load
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-IS_CHECKOUT = not (_PACKAGE / "_book").is_dir()
-ROOT = _PACKAGE.parent if IS_CHECKOUT else _PACKAGE / "_book"
-WORKED, SOURCES, STUDIES = ROOT / "notebooks", ROOT / "notebooks" / "source", ROOT / "data" / "studies"
+ROOT = BOOK.resolve()
+WORKED, SOURCES, STUDIES = (
+    ROOT / "notebooks",
+    ROOT / "notebooks" / "source",
+    ROOT / "data" / "studies",
+)
 TRANSFER = ROOT / "notebooks" / "transfer"
-EXPERTS, DEMONSTRATIONS, LOGS = (ROOT / "data" / name for name in ("experts", "demonstrations", "logs"))
+EXPERTS, DEMONSTRATIONS, LOGS = (
+    ROOT / "data" / name for name in ("experts", "demonstrations", "logs")
+)
 
 
 def sources(numbers: Iterable[str] = ()) -> list[Path]:
@@ -39,7 +44,9 @@ def transfers() -> list[Path]:
 @cache
 def cells_of(chapter: str) -> list[Cell]:
     """Those of a chapter's or a transfer problem's source. There are none if the chapter is not the book's."""
-    return next((in_source(path) for path in [*sources(), *transfers()] if path.stem[:2] == chapter), [])
+    return next(
+        (in_source(path) for path in [*sources(), *transfers()] if path.stem[:2] == chapter), []
+    )
 
 
 def stored(name: str) -> Study:

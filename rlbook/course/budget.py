@@ -17,7 +17,9 @@ class Budget:
 
     def __init__(self, budget: str) -> None:
         if budget not in ("full", "quick"):
-            raise ValueError(f"budget must be 'full' or 'quick', not {budget!r}. Check RLBOOK_BUDGET too.")
+            raise ValueError(
+                f"budget must be 'full' or 'quick', not {budget!r}. Check RLBOOK_BUDGET too."
+            )
         self.full = budget == "full"
 
     def size(self, full: T, *, quick: T) -> T:
@@ -25,7 +27,13 @@ class Budget:
         return full if self.full else quick
 
     def expect(
-        self, what: str, value: float, *, at_least: float = -math.inf, at_most: float = math.inf, otherwise: str
+        self,
+        what: str,
+        value: float,
+        *,
+        at_least: float = -math.inf,
+        at_most: float = math.inf,
+        otherwise: str,
     ) -> None:
         """Print a result, and hold it against a wide floor. A miss fails a build, but a learner gets `otherwise`."""
         line = f"{what}: {float(value):.4g}"

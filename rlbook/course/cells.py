@@ -41,7 +41,9 @@ def read_cells(content: bytes, name: str) -> list[Cell]:
             for cell in json.loads(content, strict=False)["cells"]
         ]
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{name} cannot be read as a notebook ({error}). Open and save it in Jupyter.") from None
+        raise ValueError(
+            f"{name} cannot be read as a notebook ({error}). Open and save it in Jupyter."
+        ) from None
 
 
 def in_source(source: Path) -> list[Cell]:
@@ -51,7 +53,13 @@ def in_source(source: Path) -> list[Cell]:
     for heading, text in zip(parts[::2], parts[1::2], strict=True):
         if is_prose := "[markdown]" in heading:
             text = re.sub(r"^# ?", "", text, flags=re.MULTILINE).replace("<details>", SPACED)
-        cells.append(Cell("markdown" if is_prose else "code", text.strip(), tags=tuple(re.findall('"(.*?)"', heading))))
+        cells.append(
+            Cell(
+                "markdown" if is_prose else "code",
+                text.strip(),
+                tags=tuple(re.findall('"(.*?)"', heading)),
+            )
+        )
     return cells
 
 

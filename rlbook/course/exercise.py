@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rlbook.validation import suggest
+from rlbook._utils.checks import suggest
+from rlbook.course import book_checks
 
 Answer = Callable[..., Any]
 Case = dict[str, Any]
@@ -57,7 +58,9 @@ class Exercise:
         if isinstance(self.hints, str) or len(self.hints) < 2:
             raise ValueError(f"The exercise {self.name!r} needs a list of at least two hints.")
         if self.name in _REGISTER and _REGISTER[self.name].chapter != self.chapter:
-            raise ValueError(f"Chapter {_REGISTER[self.name].chapter} has an exercise {self.name!r}. Use another name.")
+            raise ValueError(
+                f"Chapter {_REGISTER[self.name].chapter} has an exercise {self.name!r}. Use another name."
+            )
         _REGISTER[self.name] = self
 
     def add_cases(self, more: Callable[[np.random.Generator], Iterable[Case]]) -> None:
@@ -78,7 +81,9 @@ class Exercise:
 def chapter_name(given: object) -> str:
     """One spelling for each chapter: "04" for 4, "4" and "04_advantages", "T1" for "t1", "exam" for "Exam"."""
     if isinstance(given, bool) or not isinstance(given, int | str) or not str(given).strip():
-        raise ValueError(f'A chapter is a number or a name, such as "04" or "midterm", not {given!r}.')
+        raise ValueError(
+            f'A chapter is a number or a name, such as "04" or "midterm", not {given!r}.'
+        )
     if match := re.fullmatch(r"(\d{1,2}|T\d)(_.*)?", str(given).strip().upper()):
         return match[1].zfill(2)
     return str(given).strip().lower()
@@ -86,14 +91,15 @@ def chapter_name(given: object) -> str:
 
 def is_private(exercise: Exercise, public: Exercise | None) -> bool:
     """Whether it is checked otherwise than `public`, its namesake in the book, if there is one."""
-    return not public or any(getattr(exercise, x) is not getattr(public, x) for x in ("cases", "reference", "drive"))
+    return not public or any(
+        getattr(exercise, x) is not getattr(public, x) for x in ("cases", "reference", "drive")
+    )
 
 
 def all_exercises() -> Mapping[str, Exercise]:
     """The book's exercises, and any that were defined since."""
-    package = importlib.import_module("rlbook.course.exercises")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(book_checks.__path__):
+        importlib.import_module(f"{book_checks.__name__}.{module.name}")
     return _REGISTER
 
 
@@ -101,7 +107,9 @@ def find(target: str | Answer) -> Exercise:
     """The exercise with this name, or with this function's name."""
     name = target if isinstance(target, str) else getattr(target, "__name__", None)
     if name is None:
-        raise ValueError(f"Pass the function itself, as in rl.check(gae), not a {type(target).__name__}.")
+        raise ValueError(
+            f"Pass the function itself, as in rl.check(gae), not a {type(target).__name__}."
+        )
     known = all_exercises()
     if name not in known:
         raise ValueError(

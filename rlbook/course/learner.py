@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from rlbook.course.checking import Verdict, mark
+from rlbook._utils.checks import whole_number
+from rlbook.course.checker import Verdict, mark
 from rlbook.course.exercise import Answer, find
-from rlbook.validation import whole_number
 
 _hints_given: Counter[str] = Counter()
 
@@ -40,8 +40,14 @@ def hint(exercise: str | Answer, number: int | None = None) -> None:
     found = find(exercise)
     _hints_given[found.name] += number is None
     count = len(found.hints)
-    shown = min(_hints_given[found.name] if number is None else whole_number("number", number), count)
-    more = "Ask again for the next." if shown < count else f'To skip it: {found.name} = rl.borrow("{found.name}")'
+    shown = min(
+        _hints_given[found.name] if number is None else whole_number("number", number), count
+    )
+    more = (
+        "Ask again for the next."
+        if shown < count
+        else f'To skip it: {found.name} = rl.borrow("{found.name}")'
+    )
     print(_wrapped(f"Hint {shown} of {count} for {found.name}: {found.hints[shown - 1]}\n{more}"))
 
 
@@ -58,7 +64,9 @@ def lend(name: str) -> Any:
     if isinstance(reference, type):
         borrowed: Any = type(exercise.name, (reference,), {})
     else:
-        borrowed = functools.wraps(reference)(lambda *arguments, **keywords: reference(*arguments, **keywords))
+        borrowed = functools.wraps(reference)(
+            lambda *arguments, **keywords: reference(*arguments, **keywords)
+        )
     borrowed.__name__, borrowed.borrowed = exercise.name, True
     return borrowed
 
@@ -72,10 +80,13 @@ def recall(name: str, folder: str | os.PathLike = ".") -> Any:
 
     That notebook runs in another process, in a copy of its folder, without its training and its figures.
     """
-    from rlbook.course.recalling import fetch  # it loads IPython
+    from rlbook.course.saved_answers import fetch  # it loads IPython
 
     exercise = find(name)
-    name, paths = exercise.name, sorted(Path(folder).glob(f"{exercise.chapter}_*.ipynb"), key=lambda path: path.stem)
+    name, paths = (
+        exercise.name,
+        sorted(Path(folder).glob(f"{exercise.chapter}_*.ipynb"), key=lambda path: path.stem),
+    )
     problems = []
     for path in paths:
         try:
@@ -100,4 +111,6 @@ def recall(name: str, folder: str | os.PathLike = ".") -> Any:
 
 def _wrapped(message: str) -> str:
     """Prose wrapped to fit a notebook. Indented lines are data or code, and stay whole."""
-    return "\n".join(line if line.startswith(" ") else textwrap.fill(line, 100) for line in message.splitlines())
+    return "\n".join(
+        line if line.startswith(" ") else textwrap.fill(line, 100) for line in message.splitlines()
+    )

@@ -1,97 +1,132 @@
-"""From a chapter's one source to its solved and exercise notebooks."""
+"""One definition out of a chapter's own source, for a study or a test to use without running the chapter.
 
+It runs just the statements that the definition rests on. That suits the book's plain code, and not a learner's
+notebook, which `rerun` runs whole.
+"""
+
+import ast
+import linecache
 import re
-import shlex
-from collections import Counter
-from pathlib import Path
+import symtable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import jupytext
-import nbformat
-from nbformat import NotebookNode
-
 from rlbook.course import book
-from rlbook.course.cells import SPACED, cell_id
-from rlbook.course.definitions import definition
-from rlbook.tables import encoding_of
-
-MARKER = r"#+[ \t]*{}[ _-]*SOLUTIONS?\b[^\n]*"  # in any letter case, and with any remark after it
-SOLUTION = re.compile(
-    rf"^([ \t]*){MARKER.format('BEGIN')}\n(.*?)^[ \t]*{MARKER.format('END')}$\n?", re.MULTILINE | re.DOTALL | re.I
-)
-# Whatever else looks like a marker, as in "# solution starts here", must not be taken for a plain comment.
-NEAR_MARKER = re.compile(
-    r"(BEGIN|END) SOLUTION|(?i:^[ \t]*#*\W*((begin|start|end)[ _-]*(of[ _-]*)?solutions?\b"
-    r"|solutions?([ _-]*(begin|start|end)s?\b|\W*$))|\S.*#\W*solution\W*$)",
-    re.MULTILINE,
-)
-METADATA = {
-    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
-    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
-}
-HOSTED = """<details><summary>On Colab or another hosted service? Install rlbook first.</summary>
-
-{} Then restart the kernel. Download your notebook when you stop, since such a service may delete its files.
-
-</details>"""
-NO_ADDRESS = "Ask your instructor for the line that installs it, or see the page Installing in the book's manual."
+from rlbook.course.cells import in_source
 
 
-def _quoted(word: str) -> str:
-    """Windows knows only double quotes, which serve everywhere unless a shell would expand something in them."""
-    is_plain = shlex.quote(word) == word
-    return shlex.quote(word) if is_plain or re.search(r'["$`\\!]', word) else f'"{word}"'
+@dataclass(frozen=True)
+class Statement:
+    """A top-level statement, with the global names that it sets and reads."""
 
-
-def _blanked(code: str) -> tuple[str, list[str]]:
-    """A cell without its solutions, and the function or class that held each."""
-    names = []
-
-    def blank(match: re.Match[str]) -> str:
-        above = re.findall(r"^(?:async +def|def|class) +(\w+)", code[: match.start()], re.MULTILINE)
-        if not above or not match[1]:
-            raise ValueError(f"A solution must stand inside a function or class, but this one does not:\n{code}")
-        names.append(above[-1])
-        return f'{match[1]}raise NotImplementedError("{above[-1]} is yours to write: replace this line.")\n'
-
-    return SOLUTION.sub(blank, code), names
-
-
-def generate(source: Path, *, solved: bool, install: str | None = None) -> NotebookNode:
-    """The chapter with no outputs, with its solutions filled in or left blank. pip gets rlbook from `install`."""
-    cells = jupytext.reads(source.read_text(encoding_of(source)), fmt="py:percent").cells
-    if first := next((i for i, cell in enumerate(cells) if "parameters" in cell.metadata.get("tags", ())), None):
-        how = f"Run `%pip install {_quoted(install)}` in a new cell." if install else NO_ADDRESS
-        cells.insert(first, nbformat.v4.new_markdown_cell(HOSTED.format(how)))
-    seen: Counter[str] = Counter()
-    for cell in cells:
-        seen[cell.source] += 1
-        cell.id = cell_id(cell.source, seen[cell.source])
-        tags = list(cell.metadata.get("tags", []))
-        if cell.cell_type == "code" and SOLUTION.search(cell.source):
-            blank, names = _blanked(cell.source)
-            cell.source = (SOLUTION.sub(r"\2", cell.source) if solved else blank).rstrip()
-            tags += [f"exercise:{name}" for name in dict.fromkeys(names)]
-        if cell.cell_type == "markdown":
-            cell.source = cell.source.replace("<details>", SPACED)
-        if stray := NEAR_MARKER.search(cell.source):
-            raise ValueError(
-                f"{source.name} has {stray[0].strip()!r}, a solution marker with no partner, or the like. "
-                "Put a solution inside a function, between the lines # BEGIN SOLUTION and # END SOLUTION. "
-                f"It is in this cell:\n{cell.source}"
-            )
-        cell.metadata = NotebookNode({"tags": tags} if tags else {})
-    return nbformat.v4.new_notebook(cells=cells, metadata=METADATA)
+    node: ast.stmt
+    cell: int
+    source: str
+    sets: frozenset[str]
+    reads: frozenset[str]
 
 
 def from_chapter(number: str, name: str) -> Any:
     """A function or class as a chapter's source defines it, for a study or a test to use."""
     (source,) = book.sources([number])
-    cells = [cell.source for cell in generate(source, solved=True).cells if cell.cell_type == "code"]
+    cells = [cell.text for cell in in_source(source) if cell.kind == "code"]
     # There is no learner's notebook to recall from, so earlier answers are the references.
-    cells = [re.sub(r"rl\.recall\((.+?)\)", r"rl.course.exercise.find(\1).reference", cell) for cell in cells]
+    cells = [
+        re.sub(r"rl\.recall\((.+?)\)", r"rl.course.find(\1).reference", cell) for cell in cells
+    ]
     return definition(cells, name)
 
 
-def to_bytes(notebook: NotebookNode) -> bytes:
-    return (nbformat.writes(notebook) + "\n").encode()
+def definition(cells: Iterable[str], name: str) -> Any:
+    """The last definition of `name`, with the imports, helpers and constants that it uses."""
+    statements = list(_statements(cells))
+    if not (
+        places := [index for index, statement in enumerate(statements) if name in statement.sets]
+    ):
+        raise ValueError(f"No cell defines {name!r}.")
+    namespace: dict[str, Any] = {"__name__": "__main__"}
+    for statement in (statements[index] for index in _needs(statements, places[-1])):
+        filename = f"<notebook cell {statement.cell + 1} {hash(statement.source):x}>"
+        linecache.cache[filename] = (
+            0,
+            None,
+            statement.source.splitlines(keepends=True),
+            filename,
+        )  # for tracebacks
+        exec(compile(ast.Module([statement.node], []), filename, "exec"), namespace)
+    return namespace[name]
+
+
+def _is_definition(statement: Statement) -> bool:
+    return isinstance(statement.node, ast.FunctionDef | ast.ClassDef)
+
+
+def _statements(cells: Iterable[str]) -> Iterator[Statement]:
+    for cell, source in enumerate(cells):
+        for node in ast.parse(source).body:
+            changes = set(_changed(node))
+            if isinstance(node, ast.Expr | ast.For | ast.While | ast.With) and not changes:
+                continue  # these do a cell's work, and their variables are no constants
+            table = symtable.symtable(ast.unparse(node), "cell", "exec")
+            sets = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
+            yield Statement(
+                node,
+                cell,
+                source,
+                frozenset(sets | changes),
+                frozenset(_globals_read(table)) | changes,
+            )
+
+
+def _changed(node: ast.stmt) -> Iterator[str]:
+    """The names that a statement such as `x += 1`, `x[0] = 1` or `x.append(1)` builds on."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method in (
+            "update",
+            "append",
+            "extend",
+        ):
+            yield name
+    targets = [node.target] if isinstance(node, ast.AugAssign) else getattr(node, "targets", [])
+    for target in targets:
+        base = target
+        while isinstance(base, ast.Subscript | ast.Attribute):
+            base = base.value
+        if isinstance(base, ast.Name) and (base is not target or isinstance(node, ast.AugAssign)):
+            yield base.id
+
+
+def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
+    yield from (s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global())
+    for child in table.get_children():
+        yield from _globals_read(child)
+
+
+def _needs(statements: list[Statement], target: int) -> list[int]:
+    """A statement and those that it rests on, in the order to run them."""
+    queue = [target]
+    for reader in queue:
+        for name in statements[reader].reads:
+            setters = [
+                index for index, statement in enumerate(statements) if name in statement.sets
+            ]
+            if setters and (found := _in_force(statements, setters, reader, target)) not in queue:
+                queue.append(found)
+    return sorted(
+        queue, key=lambda i: (not isinstance(statements[i].node, ast.Import | ast.ImportFrom), i)
+    )
+
+
+def _in_force(statements: list[Statement], setters: list[int], reader: int, target: int) -> int:
+    before = [index for index in setters if index < reader]
+    if _is_definition(statements[reader]):
+        if reader in setters:
+            return reader
+        # A function reads its globals when called, which is after the target's cell has run.
+        before = [
+            index
+            for index in setters
+            if index < reader or statements[index].cell <= statements[target].cell
+        ]
+    return before[-1] if before else setters[0]

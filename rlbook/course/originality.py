@@ -7,9 +7,9 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from rlbook.course.comparing import difference
+from rlbook._utils.origin import is_our_file
+from rlbook.course.differences import difference
 from rlbook.course.exercise import Answer, Exercise
-from rlbook.validation import in_package
 
 
 class Watch:
@@ -21,19 +21,27 @@ class Watch:
 
     def __init__(self, exercise: Exercise, answer: Answer) -> None:
         self.exercise, self.answer = exercise, answer
-        self.given = {code for x in [exercise.reference, *(m.answer for m in exercise.mistakes)] for code in _codes(x)}
+        self.given = {
+            code
+            for x in [exercise.reference, *(m.answer for m in exercise.mistakes)]
+            for code in _codes(x)
+        }
         self.called: str | None = None
         self.echoed: set[str] | None = None  # the functions whose result it has returned every time
 
     def wrapped(self) -> Answer:
         if isinstance(self.answer, type) or not callable(self.answer):
             return self.answer
-        return functools.wraps(self.answer)(lambda *arguments, **keywords: self._call(arguments, keywords))
+        return functools.wraps(self.answer)(
+            lambda *arguments, **keywords: self._call(arguments, keywords)
+        )
 
     def lender(self) -> str | None:
         for kind in getattr(self.answer, "__mro__", [self.answer]):
             own = _codes(kind)
-            if own & self.given or (kind is self.answer and own and all(_in_package(code) for code in own)):
+            if own & self.given or (
+                kind is self.answer and own and all(_in_package(code) for code in own)
+            ):
                 return getattr(kind, "__name__", self.exercise.name)
         return self.called or (min(self.echoed) if self.echoed else None)
 
@@ -79,12 +87,14 @@ def _restore(profiler: Any) -> None:
 
 def _codes(answer: Any) -> set[CodeType]:
     """A function's code, or that of a class's own methods."""
-    members = vars(answer).values() if isinstance(answer, type) else [getattr(answer, "func", answer)]
+    members = (
+        vars(answer).values() if isinstance(answer, type) else [getattr(answer, "func", answer)]
+    )
     return {inspect.unwrap(x).__code__ for x in members if hasattr(x, "__code__")}
 
 
 def _in_package(code: CodeType) -> bool:
-    return in_package(code.co_filename)
+    return is_our_file(code.co_filename)
 
 
 def _through(frame: FrameType | None, handed: set[CodeType]) -> bool:

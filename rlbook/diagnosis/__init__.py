@@ -1,7 +1,7 @@
 """Telling a bug from slow learning: in an agent, in a run's curves, and in an env."""
 
+from rlbook.diagnosis.agent_checks import probe
 from rlbook.diagnosis.env_checks import check_env
-from rlbook.diagnosis.probing import probe
 from rlbook.diagnosis.report import Finding, Report
 from rlbook.diagnosis.symptoms import diagnose
 

@@ -11,37 +11,53 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import env_checker
 
+from rlbook._utils.checks import name_of, whole_number
 from rlbook.diagnosis.report import Report, Status
 from rlbook.diagnosis.trials import Player, Trial, global_state, restore_global_state
-from rlbook.envs.making import Recipe, Source
-from rlbook.validation import name_of, whole_number
+from rlbook.envs.factory import Recipe, Source
 
 EPISODES, SHORT = 200, 200  # the most episodes to play; the most steps in one that is repeated
 
 Build = Callable[[], gym.Env]
 
 
-def check_env(env: Source | gym.Env, *, steps: int = 5_000, seed: int = 0, **options: Any) -> Report:
+def check_env(
+    env: Source | gym.Env, *, steps: int = 5_000, seed: int = 0, **options: Any
+) -> Report:
     """Run gymnasium's checker, play about `steps` random steps, and report the mistakes that those bring out.
 
     `env` is an id, an Env class or a function that builds one, as for `rl.make`, which also gets the other keywords.
     An env that is already built is copied, and stays as it is.
     """
-    steps, seed, build = whole_number("steps", steps), whole_number("seed", seed, least=0), _builder(env, options)
+    steps, seed, build = (
+        whole_number("steps", steps),
+        whole_number("seed", seed, least=0),
+        _builder(env, options),
+    )
     report, state = (
-        Report(env if isinstance(env, str) else name_of(env.unwrapped if isinstance(env, gym.Env) else env)),
+        Report(
+            env
+            if isinstance(env, str)
+            else name_of(env.unwrapped if isinstance(env, gym.Env) else env)
+        ),
         global_state(),
     )
     with ExitStack() as stack:
         stack.callback(restore_global_state, state)
-        players = [Player(stack.enter_context(closing(build())), seed + index) for index in range(3)]
+        players = [
+            Player(stack.enter_context(closing(build())), seed + index) for index in range(3)
+        ]
         try:
             _gymnasiums(report, stack.enter_context(closing(build())))
             restore_global_state(state)
             trials = _played(report, players[0], steps, seed)
             if used := restore_global_state(state):
                 mend = "Draw from self.np_random, after super().reset(seed=seed), or no seed will repeat a run."
-                report.add("problem", "own randomness", f"It draws from the global {' and '.join(used)}. {mend}")
+                report.add(
+                    "problem",
+                    "own randomness",
+                    f"It draws from the global {' and '.join(used)}. {mend}",
+                )
                 report.add("skipped", "repeating", "It needs an env whose randomness is its own.")
             else:
                 report.add("passed", "own randomness")
@@ -63,7 +79,9 @@ def _builder(env: Any, options: dict[str, Any]) -> Build:
             try:
                 return copy.deepcopy(env)
             except Exception as error:
-                raise ValueError(f"This env cannot be copied ({error}). Give a function that builds it.") from None
+                raise ValueError(
+                    f"This env cannot be copied ({error}). Give a function that builds it."
+                ) from None
 
         return copied
     if not isinstance(env, str) and not callable(env):
@@ -75,11 +93,15 @@ def _builder(env: Any, options: dict[str, Any]) -> Build:
 
 def _gymnasiums(report: Report, env: gym.Env) -> None:
     try:
-        with warnings.catch_warnings(action="ignore"):  # they are about style, such as bounds of infinity
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # they are about style, such as bounds of infinity
             env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
     except Exception as error:
         # It draws actions with no regard to masks.
-        masked = "action_mask" in getattr(env.observation_space, "spaces", ()) and not isinstance(error, AssertionError)
+        masked = "action_mask" in getattr(env.observation_space, "spaces", ()) and not isinstance(
+            error, AssertionError
+        )
         report.add("skipped" if masked else "problem", "gymnasium's checker", f"It says: {error}")
     else:
         report.add("passed", "gymnasium's checker")
@@ -92,7 +114,11 @@ def _played(report: Report, player: Player, steps: int, seed: int) -> list[Trial
         while left > 0 and len(trials) < EPISODES:
             # Held actions travel further than fresh ones.
             trials.append(
-                player.play(None if trials else seed, steps if len(trials) < 2 else left, 1 + 7 * (len(trials) % 2))
+                player.play(
+                    None if trials else seed,
+                    steps if len(trials) < 2 else left,
+                    1 + 7 * (len(trials) % 2),
+                )
             )
             left -= len(trials[-1].actions)
     if reset.call_count > len(trials):
@@ -143,7 +169,9 @@ def _listens(report: Report, one: Player, other: Player, seed: int) -> None:
             return
         rewards += trial.rewards
     message = f"Other actions gave the same observations and rewards, for {len(rewards):,} steps. Does step use them?"
-    report.add("problem" if any(rewards) else "note", "actions matter", message)  # or the reward may just be rare
+    report.add(
+        "problem" if any(rewards) else "note", "actions matter", message
+    )  # or the reward may just be rare
 
 
 def _single_steps(report: Report, seen: dict[str, str]) -> None:
@@ -154,7 +182,11 @@ def _single_steps(report: Report, seen: dict[str, str]) -> None:
         "actions left alone": "step changed its action in place {}, and the caller may have stored it. Work on a copy.",
     }
     for name, text in faults.items():
-        report.add("problem" if name in seen else "passed", name, text.format(seen[name]) if name in seen else "")
+        report.add(
+            "problem" if name in seen else "passed",
+            name,
+            text.format(seen[name]) if name in seen else "",
+        )
 
 
 Outcome = tuple[Status, str] | None
@@ -189,14 +221,21 @@ def _variety(trials: list[Trial]) -> Outcome:
     if len(trials) < 4:
         return "skipped", "It needs four episodes. Give check_env more steps."
     if all(np.array_equal(x.obs[0], trials[1].obs[0]) for x in trials[2:]):
-        return "note", "Every episode starts alike. If they should differ, see that reset seeds only when given a seed."
+        return (
+            "note",
+            "Every episode starts alike. If they should differ, see that reset seeds only when given a seed.",
+        )
     return None
 
 
 def _lag(trials: list[Trial]) -> Outcome:
     long = [x for x in trials if len(x.obs) > 2]
     stuck = all(np.array_equal(x.obs[0], x.obs[1]) for x in long)
-    if len(long) >= 4 and stuck and np.mean([not np.array_equal(x.obs[1], x.obs[2]) for x in long]) > 0.5:
+    if (
+        len(long) >= 4
+        and stuck
+        and np.mean([not np.array_equal(x.obs[1], x.obs[2]) for x in long]) > 0.5
+    ):
         return "problem", (
             "The first step always returns the observation that reset gave, and the second does not. "
             "step seems to observe before it applies the action. Observe last."
@@ -224,9 +263,15 @@ def _entries(trials: list[Trial]) -> Outcome:
     obs = np.concatenate([x.obs for x in trials])
     still = np.flatnonzero((obs == obs[0]).all(0))
     if len(still) == obs.shape[1]:
-        return "note", "The observation never changes. Unless the task is a bandit, see that step builds it anew."
+        return (
+            "note",
+            "The observation never changes. Unless the task is a bandit, see that step builds it anew.",
+        )
     if len(still) and obs.shape[1] <= 32:  # in pictures and one-hot codes, that is usual
-        return "note", f"The observation's entries {still.tolist()} never change. Were they meant to?"
+        return (
+            "note",
+            f"The observation's entries {still.tolist()} never change. Were they meant to?",
+        )
     return None
 
 

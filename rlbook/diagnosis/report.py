@@ -52,4 +52,6 @@ class Report:
                 label = {"skipped": "Skipped: ", "passed": f"{self.passed}: "}.get(status, "")
                 text = f"{mark} {label}{', '.join(names)}. {message}"
                 lines.append(textwrap.fill(text.strip(), 100, subsequent_indent="  "))
-        return "\n".join([f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found.", *lines])
+        return "\n".join(
+            [f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found.", *lines]
+        )

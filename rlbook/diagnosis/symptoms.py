@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rlbook.agent import Agent
+from rlbook.agents.base.agent import Agent
 from rlbook.diagnosis.report import Report, Status
 from rlbook.history import History, Series
-from rlbook.options import RULES
+from rlbook.rules import Fraction
 
 FEWEST = 10  # points that a curve needs before it says anything
 PARTS = 10  # a curve is read as the means of this many stretches
@@ -23,16 +23,20 @@ def diagnose(run: History | Agent, *, gamma: float | None = None) -> Report:
     """
     history = run.history if isinstance(run, Agent) else run
     if not isinstance(history, Mapping):
-        raise ValueError(f"diagnose takes a history or an agent, not {run!r}. rl.read_history(path) reads a log.")
+        raise ValueError(
+            f"diagnose takes a history or an agent, not {run!r}. rl.read_history(path) reads a log."
+        )
     if gamma is None:
         gamma = getattr(getattr(run, "options", None), "gamma", getattr(run, "gamma", 0.99))
-    curves = Curves(history, RULES["gamma"]("gamma", gamma))
+    curves = Curves(history, Fraction("gamma", gamma))
     report = Report(f"A run of {curves.steps:,} steps", passed="No sign of")
     for name, (check, metric) in CHECKS.items():
         if metric and metric not in curves.all:
             report.add("skipped", name, f"The history has no {metric!r}.")
         elif metric and len(curves.all[metric]) < FEWEST:
-            report.add("skipped", name, f"It needs {FEWEST} points of {metric!r}. Train for longer.")
+            report.add(
+                "skipped", name, f"It needs {FEWEST} points of {metric!r}. Train for longer."
+            )
         else:
             report.add((outcome := check(curves))[0], name, outcome[1])
     return report
@@ -42,7 +46,9 @@ class Curves:
     def __init__(self, history: Mapping[str, Series], gamma: float) -> None:
         self.given, self.gamma = dict(history), gamma
         finite = {name: (x, np.isfinite(x.values)) for name, x in self.given.items()}
-        self.all = {name: Series(x.steps[kept], x.values[kept]) for name, (x, kept) in finite.items()}
+        self.all = {
+            name: Series(x.steps[kept], x.values[kept]) for name, (x, kept) in finite.items()
+        }
         self.steps = max((int(x.steps[-1]) for x in self.given.values() if len(x)), default=0)
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -64,7 +70,11 @@ class Curves:
 
 
 def _not_finite(curves: Curves) -> Outcome:
-    bad = {name: x.steps[~np.isfinite(x.values)] for name, x in curves.given.items() if "variance" not in name}
+    bad = {
+        name: x.steps[~np.isfinite(x.values)]
+        for name, x in curves.given.items()
+        if "variance" not in name
+    }
     if not (firsts := {name: int(steps[0]) for name, steps in bad.items() if len(steps)}):
         return PASSED
     name = min(firsts, key=firsts.__getitem__)
@@ -119,7 +129,10 @@ def _entropy(curves: Curves) -> Outcome:
 def _frozen(curves: Curves) -> Outcome:
     kl = curves["kl"]
     if kl.max() >= 1e-6 and "lr" in curves.all and not curves["lr"][-len(kl) // 4 :].any():
-        return "problem", "The learning rate was 0 for the last quarter of the run, or more. Lengthen its schedule."
+        return (
+            "problem",
+            "The learning rate was 0 for the last quarter of the run, or more. Lengthen its schedule.",
+        )
     if (most := kl.max()) >= 1e-6:
         return PASSED
     return "problem", (

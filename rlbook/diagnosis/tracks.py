@@ -57,7 +57,9 @@ class ValueTracks(Tracks):
     def observe(self, name: str, side: int) -> np.ndarray:
         return self.eye[-1].copy() if name == "coin" else self.look(list(TRACKS).index(name), side)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.state, self.following = (seed is None and self.following) or self.draw(TRACKS), None
         return self.observe(*self.state), {}
@@ -87,9 +89,15 @@ class ChoiceTracks(Tracks):
         return 1.0 if action == (side > 0) else -1.0
 
     def observe(self, name: str, side: int, pair: int = 0) -> np.ndarray:
-        return self.eye[-3].copy() if name == "approach" else self.look(CHOICES.index(name) * PAIRS + pair, side)
+        return (
+            self.eye[-3].copy()
+            if name == "approach"
+            else self.look(CHOICES.index(name) * PAIRS + pair, side)
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.state, self.owed = self.draw([*CHOICES, "approach"]), 0.0
         return self.observe(*self.state, int(self.np_random.integers(PAIRS))), {}
@@ -98,8 +106,20 @@ class ChoiceTracks(Tracks):
         name, side = self.state
         if name == "approach":
             self.state = "choice", side
-            return self.observe("choice", side, int(self.np_random.integers(PAIRS))), 0.0, False, False, {}
+            return (
+                self.observe("choice", side, int(self.np_random.integers(PAIRS))),
+                0.0,
+                False,
+                False,
+                {},
+            )
         self.owed = self.owed if name == "paying" else self.worth(action, side)
         self.state, ends = ("paying", side), name != "delayed choice"
         shown = 0.0 if ends else self.owed
-        return ((1 + shown) * self.eye[-2] + (1 - shown) * self.eye[-1]) / 2, self.owed * ends, ends, False, {}
+        return (
+            ((1 + shown) * self.eye[-2] + (1 - shown) * self.eye[-1]) / 2,
+            self.owed * ends,
+            ends,
+            False,
+            {},
+        )

@@ -36,7 +36,11 @@ class Player:
     """
 
     def __init__(self, env: gym.Env, seed: int) -> None:
-        self.env, self.spaces, self.rng = Checked(env), Spaces.of(env), torch.Generator().manual_seed(seed)
+        self.env, self.spaces, self.rng = (
+            Checked(env),
+            Spaces.of(env),
+            torch.Generator().manual_seed(seed),
+        )
         self.seen: dict[str, str] = {}
         self._obs: Any = None
 
@@ -55,7 +59,9 @@ class Player:
         if any(np.any(x != leaf_at(given, path)) for path, x in flatten(action).items()):
             self.seen.setdefault("actions left alone", place)
         if np.ndim(reward) or not np.isfinite(reward).all():
-            raise FloatingPointError(f"The reward is {reward!r} {place}. It must be one finite float.")
+            raise FloatingPointError(
+                f"The reward is {reward!r} {place}. It must be one finite float."
+            )
         trial.obs.append(self._flat(place))
         trial.actions.append(action)
         trial.rewards.append(float(np.ravel(reward)[0]))
@@ -85,36 +91,58 @@ class Player:
     def random_action(self) -> Any:
         spaces, features = self.spaces, None
         if spaces.masks:
-            features = spaces.features(unflatten({x: torch.tensor(leaf_at(self._obs, x))[None] for x in spaces.parts}))
-        chosen = spaces.to_env(tree_map(torch.Tensor.numpy, spaces.random_action(1, self.rng, features)))
-        boxes = {path: isinstance(part.space, gym.spaces.Box) for path, part in spaces.actions.items()}
-        return unflatten({path: leaf_at(chosen, path)[(0, ...) if box else 0] for path, box in boxes.items()})
+            features = spaces.features(
+                unflatten({x: torch.tensor(leaf_at(self._obs, x))[None] for x in spaces.parts})
+            )
+        chosen = spaces.to_env(
+            tree_map(torch.Tensor.numpy, spaces.random_action(1, self.rng, features))
+        )
+        boxes = {
+            path: isinstance(part.space, gym.spaces.Box) for path, part in spaces.actions.items()
+        }
+        return unflatten(
+            {path: leaf_at(chosen, path)[(0, ...) if box else 0] for path, box in boxes.items()}
+        )
 
     def _numbers(self, obs: Any) -> np.ndarray:
         return np.concatenate([np.ravel(leaf_at(obs, path)) for path in self.spaces.parts])
 
     def _flat(self, place: str) -> np.ndarray:
         if not np.isfinite(numbers := self._numbers(self._obs)).all():
-            raise FloatingPointError(f"An observation is not finite {place}. Look for an overflow or a division by 0.")
-        if isinstance(self._obs, dict) and (extra := self._obs.keys() - {path[0] for path in self.spaces.parts}):
-            self.seen.setdefault("form of an observation", f"It has the extra keys {sorted(map(str, extra))} {place}")
+            raise FloatingPointError(
+                f"An observation is not finite {place}. Look for an overflow or a division by 0."
+            )
+        if isinstance(self._obs, dict) and (
+            extra := self._obs.keys() - {path[0] for path in self.spaces.parts}
+        ):
+            self.seen.setdefault(
+                "form of an observation", f"It has the extra keys {sorted(map(str, extra))} {place}"
+            )
         for path, part in self.spaces.parts.items():
             if isinstance(box := part.space, gym.spaces.Box):
                 x, name = np.asarray(leaf_at(self._obs, path)), f"obs{spell(path)}"
                 if x.ndim and not np.can_cast(x.dtype, box.dtype):
-                    self.seen.setdefault("form of an observation", f"{name} is {x.dtype} {place}, not {box.dtype}")
+                    self.seen.setdefault(
+                        "form of an observation", f"{name} is {x.dtype} {place}, not {box.dtype}"
+                    )
                 x = x.astype(box.dtype)
                 if (outside := (x < box.low) | (x > box.high)).any():
                     entry = np.flatnonzero(outside)[0]
                     low, high, value = (np.ravel(y)[entry] for y in (box.low, box.high, x))
-                    fault = f"Entry {entry} of {name} is {value:g} {place}, outside [{low:g}, {high:g}]"
+                    fault = (
+                        f"Entry {entry} of {name} is {value:g} {place}, outside [{low:g}, {high:g}]"
+                    )
                     self.seen.setdefault("bounds", fault)
         return numbers
 
 
 def global_state() -> dict[str, Any]:
     """The state of each global random generator."""
-    return {"np.random": np.random.get_state(), "random": random.getstate(), "torch": torch.get_rng_state()}
+    return {
+        "np.random": np.random.get_state(),
+        "random": random.getstate(),
+        "torch": torch.get_rng_state(),
+    }
 
 
 def restore_global_state(before: dict[str, Any]) -> list[str]:
@@ -123,5 +151,8 @@ def restore_global_state(before: dict[str, Any]) -> list[str]:
     np.random.set_state(before["np.random"])
     random.setstate(before["random"])
     torch.set_rng_state(before["torch"])
-    states = {name: [x[name] if name != "torch" else [x[name].numpy()] for x in (before, now)] for name in now}
+    states = {
+        name: [x[name] if name != "torch" else [x[name].numpy()] for x in (before, now)]
+        for name in now
+    }
     return [name for name, pair in states.items() if not all(map(np.array_equal, *pair))]

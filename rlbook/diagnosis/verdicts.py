@@ -15,16 +15,30 @@ def of_values(found: Mapping[str, float], gamma: float | None, bootstraps: bool)
     """Judge each probe's contrast. A probe is skipped if it rests on one that failed."""
     later = list(TRACKS)[1:]
     if fault := _reward(found["reward"]):
-        return [Finding("problem", "reward", fault), *_skipped(later, "These need a critic that fits rewards.")]
+        return [
+            Finding("problem", "reward", fault),
+            *_skipped(later, "These need a critic that fits rewards."),
+        ]
     findings = [Finding("passed", "reward")]
     if gamma is not None and gamma < 0.4:
-        return [*findings, *_skipped(later, f"With gamma = {gamma:g}, too little value flows back to measure.")]
+        return [
+            *findings,
+            *_skipped(later, f"With gamma = {gamma:g}, too little value flows back to measure."),
+        ]
     delay = found["delay"]
     if fault := _delay(delay, gamma):
-        return [*findings, Finding("problem", "delay", fault), *_skipped(later[1:], "These need value to flow back.")]
+        return [
+            *findings,
+            Finding("problem", "delay", fault),
+            *_skipped(later[1:], "These need value to flow back."),
+        ]
     findings.append(Finding("passed", "delay"))
     if gamma is None or gamma > 0.8:
-        why = "it has no attribute gamma" if gamma is None else f"{gamma:g} is too near 1 to tell from no discount"
+        why = (
+            "it has no attribute gamma"
+            if gamma is None
+            else f"{gamma:g} is too near 1 to tell from no discount"
+        )
         findings.append(Finding("skipped", "discount", f"Probe it with gamma=0.5 too: {why}."))
     else:
         findings.append(_judged("discount", _discount(delay / found["reward"], gamma)))
@@ -33,7 +47,11 @@ def of_values(found: Mapping[str, float], gamma: float | None, bootstraps: bool)
         findings.append(_judged("time limit", _time_limit(found["time limit"], delay)))
     else:
         findings.append(
-            Finding("skipped", "time limit", "An agent that learns from whole episodes need not bootstrap.")
+            Finding(
+                "skipped",
+                "time limit",
+                "An agent that learns from whole episodes need not bootstrap.",
+            )
         )
     return findings + [_judged(name, _trace(name, found[name], delay)) for name in later[3:]]
 
@@ -56,7 +74,11 @@ def _reward(value: float) -> str:
 
 
 def _delay(value: float, gamma: float | None) -> str:
-    if (0.3 < value < 1 + TOLERANCE) if gamma is None else (gamma - TOLERANCE <= value <= 1 + TOLERANCE):
+    if (
+        (0.3 < value < 1 + TOLERANCE)
+        if gamma is None
+        else (gamma - TOLERANCE <= value <= 1 + TOLERANCE)
+    ):
         return ""
     seen = f"A state one step before a reward of ±1 should have the value ±{gamma or 'γ'}, and has {_both(value)}."
     if value > 1:
@@ -77,7 +99,11 @@ def _discount(ratio: float, gamma: float) -> str:
 def _termination(value: float, delay: float) -> str:
     if abs(value) <= TOLERANCE * delay:
         return ""
-    source = "the value of its final observation" if value > 0 else "the next episode's rewards or first value"
+    source = (
+        "the value of its final observation"
+        if value > 0
+        else "the next episode's rewards or first value"
+    )
     return (
         f"A step that pays 0 and terminates should have the value 0, and has ±{abs(value):.2f}. It goes on past a "
         f"termination, and counts {source}. Multiply by batch.discount(gamma), which is 0 there."
@@ -107,17 +133,21 @@ def of_choices(found: Mapping[str, np.ndarray]) -> list[Finding]:
 
     Going too far is no fault: while a Gaussian policy is wide, the env's clipping moves its best mean outward.
     """
-    right, count = {name: int((found[name] >= BEST / 2).sum()) for name in CHOICES}, len(found["choice"])
+    right, count = (
+        {name: int((found[name] >= BEST / 2).sum()) for name in CHOICES},
+        len(found["choice"]),
+    )
     if right["choice"] == count:
         fault = (
             "It finds the best action when that is paid at once, but not when it is paid a step later. The policy "
             "learns from the reward alone, where it should learn from a return, an advantage or Q."
         )
-        return [Finding("passed", "choice"), _judged("delayed choice", fault * (right["delayed choice"] < count))]
+        return [
+            Finding("passed", "choice"),
+            _judged("delayed choice", fault * (right["delayed choice"] < count)),
+        ]
     if (found["choice"] <= -BEST / 2).all():
-        fault = (
-            "It learns the worst action in every state. The policy loss has the wrong sign, or a min stands for a max."
-        )
+        fault = "It learns the worst action in every state. The policy loss has the wrong sign, or a min stands for a max."
     else:
         fault = (
             f"It takes the better action in just {right['choice']} of {count} states, where it pays at once. Look "

@@ -5,8 +5,8 @@ import gymnasium as gym
 from rlbook.envs import tasks
 from rlbook.envs.adapters import Absorbing, LastActionReward
 from rlbook.envs.counter import Counter
+from rlbook.envs.factory import Env, make
 from rlbook.envs.grid import GridWorld
-from rlbook.envs.making import Env, make
 from rlbook.envs.outside import atari, minigrid
 from rlbook.envs.petting_zoo import PettingZoo
 from rlbook.envs.probes import Probe

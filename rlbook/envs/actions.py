@@ -20,7 +20,9 @@ def bounds(space: Box) -> tuple[np.ndarray, np.ndarray]:
     if low.dtype.kind != "i" or space.is_bounded():
         return low, high
     below, above = space.bounded_below.ravel(), space.bounded_above.ravel()
-    return np.where(below, low.astype(object), -np.inf), np.where(above, high.astype(object), np.inf)
+    return np.where(below, low.astype(object), -np.inf), np.where(
+        above, high.astype(object), np.inf
+    )
 
 
 def finite_bounds(space: Any) -> np.ndarray:
@@ -32,7 +34,9 @@ def finite_bounds(space: Any) -> np.ndarray:
 def one_hots(index: Tensor, sizes: list[int]) -> Tensor:
     """Indices [..., K] into K sets of these sizes, as one-hot vectors end to end, [..., sum(sizes)]."""
     starts = index.new_tensor([0, *accumulate(sizes[:-1])])
-    return torch.zeros(*index.shape[:-1], sum(sizes), device=index.device).scatter_(-1, index + starts, 1.0)
+    return torch.zeros(*index.shape[:-1], sum(sizes), device=index.device).scatter_(
+        -1, index + starts, 1.0
+    )
 
 
 class Choices:
@@ -43,7 +47,13 @@ class Choices:
 
     def __init__(self, space: Any) -> None:
         self.space, self.single = space, isinstance(space, Discrete)
-        counts = space.n if self.single else space.nvec if isinstance(space, MultiDiscrete) else np.full(space.shape, 2)
+        counts = (
+            space.n
+            if self.single
+            else space.nvec
+            if isinstance(space, MultiDiscrete)
+            else np.full(space.shape, 2)
+        )
         self.sizes: list[int] = np.ravel(counts).tolist()
         self.size, self._start = sum(self.sizes), getattr(space, "start", 0)
 
@@ -55,7 +65,11 @@ class Choices:
                 raise ValueError(
                     f"For {space}, act must return an integer from 0 to {space.n - 1} per copy: {indices}."
                 )
-        elif action.shape[1:] == (len(self.sizes),) and whole and ((action >= 0) & (action < self.sizes)).all():
+        elif (
+            action.shape[1:] == (len(self.sizes),)
+            and whole
+            and ((action >= 0) & (action < self.sizes)).all()
+        ):
             action = action.reshape(len(action), *space.shape)
         else:
             raise ValueError(
@@ -96,15 +110,25 @@ class Amounts:
     def to_env(self, action: np.ndarray) -> np.ndarray:
         space = self.space
         if action.shape[1:] != (self.size,):
-            raise ValueError(f"For {space}, act must return shape [B, {self.size}], not {list(action.shape)}.")
+            raise ValueError(
+                f"For {space}, act must return shape [B, {self.size}], not {list(action.shape)}."
+            )
         if np.count_nonzero(np.isfinite(action)) < action.size:
-            raise FloatingPointError(f"act returned actions that are not finite: {action.tolist()}. Check the policy.")
+            raise FloatingPointError(
+                f"act returned actions that are not finite: {action.tolist()}. Check the policy."
+            )
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
-        return (scaled.round() if self._whole else scaled).astype(space.dtype).reshape(len(action), *space.shape)
+        return (
+            (scaled.round() if self._whole else scaled)
+            .astype(space.dtype)
+            .reshape(len(action), *space.shape)
+        )
 
     def from_env(self, action: np.ndarray) -> np.ndarray:
         within = np.clip(action.reshape(len(action), -1), self._low, self._high)
-        return ((within - self._centre) / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+        return ((within - self._centre) / np.where(self._radius > 0, self._radius, 1)).astype(
+            np.float32
+        )
 
     def features(self, action: Tensor) -> Tensor:
         return action.float().clamp(-1, 1) if self.bounded else action.float()

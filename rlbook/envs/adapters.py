@@ -22,12 +22,19 @@ class LastActionReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         seen, flat = env.observation_space, flatten_space(env.action_space)
         self._keyed = isinstance(seen, Dict)
         own = dict(seen.spaces) if isinstance(seen, Dict) else {"obs": seen}
-        new = {"last_action": Box(-np.inf, np.inf, flat.shape), "last_reward": Box(-np.inf, np.inf, (1,))}
+        new = {
+            "last_action": Box(-np.inf, np.inf, flat.shape),
+            "last_reward": Box(-np.inf, np.inf, (1,)),
+        }
         if taken := sorted(own.keys() & new.keys()):
-            raise ValueError(f"The observation already has {', '.join(taken)}. Wrap the env only once.")
+            raise ValueError(
+                f"The observation already has {', '.join(taken)}. Wrap the env only once."
+            )
         self.observation_space, self._blank = Dict(own | new), np.zeros(flat.shape or ())
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         return self._joined(obs, self._blank, 0.0), info
 
@@ -37,7 +44,10 @@ class LastActionReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._joined(obs, flat, float(reward)), reward, *rest
 
     def _joined(self, obs: Any, action: Any, reward: float) -> dict[str, Any]:
-        new = {"last_action": np.array(action, np.float32), "last_reward": np.array([reward], np.float32)}
+        new = {
+            "last_action": np.array(action, np.float32),
+            "last_reward": np.array([reward], np.float32),
+        }
         return (dict(obs) if self._keyed else {"obs": obs}) | new
 
 
@@ -55,7 +65,9 @@ class Absorbing(gym.Wrapper, gym.utils.RecordConstructorArgs):
         super().__init__(env)
         self.observation_space, self._absorbed = with_flag(env.observation_space), False
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._absorbed = False
         return self._flagged(obs), info

@@ -18,17 +18,27 @@ class Checked(gym.Wrapper):
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
         leaves = leaves_of(space := env.observation_space)
         self._leaves = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, Leaf)}
-        self._shape = space.shape if isinstance(space, Box) and space.low.dtype.kind == "f" else None
+        self._shape = (
+            space.shape if isinstance(space, Box) and space.low.dtype.kind == "f" else None
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         try:
-            result = self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
+            result = (
+                self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
+            )
         except TypeError as error:
             if "unexpected keyword argument" not in str(error):
                 raise
-            raise ValueError(f"{self.name}: {error}. Write `def reset(self, *, seed=None, options=None)`.") from None
+            raise ValueError(
+                f"{self.name}: {error}. Write `def reset(self, *, seed=None, options=None)`."
+            ) from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise ValueError(f"{self.name}.reset must return (obs, info). End it with `return obs, {{}}`.")
+            raise ValueError(
+                f"{self.name}.reset must return (obs, info). End it with `return obs, {{}}`."
+            )
         self._check(result[0])
         return result
 
@@ -36,7 +46,9 @@ class Checked(gym.Wrapper):
         try:
             result = self.env.step(action)
         except ValueError as error:
-            if "(expected 5, got 4)" not in str(error):  # an inner wrapper has tripped over it first
+            if "(expected 5, got 4)" not in str(
+                error
+            ):  # an inner wrapper has tripped over it first
                 raise
             raise self._not_five() from error
         if not isinstance(result, tuple) or len(result) != 5:
@@ -62,7 +74,11 @@ class Checked(gym.Wrapper):
                     "that part. Make the two agree."
                 ) from None
             array = np.asarray(leaf)
-            if array.shape != space.shape or array.dtype.kind not in "biuf" or not can_hold(space, array):
+            if (
+                array.shape != space.shape
+                or array.dtype.kind not in "biuf"
+                or not can_hold(space, array)
+            ):
                 self._refuse(leaf, space, f" as obs{spell(path)}" if path else "")
 
     def _refuse(self, obs: Any, space: Any, place: str) -> NoReturn:
@@ -73,7 +89,9 @@ class Checked(gym.Wrapper):
                 f"observation_space has shape {space.shape}. Make the two agree."
             )
         kind = ValueError if np.isfinite(array).all() else FloatingPointError
-        raise kind(f"{self.name} returned {obs!r}{place}, which {space} cannot hold. Make the two agree.")
+        raise kind(
+            f"{self.name} returned {obs!r}{place}, which {space} cannot hold. Make the two agree."
+        )
 
 
 def can_hold(space: Any, array: np.ndarray) -> bool:
@@ -87,4 +105,6 @@ def can_hold(space: Any, array: np.ndarray) -> bool:
                 return False
     if not isinstance(space, MultiDiscrete):
         return True
-    return not (np.count_nonzero(array < space.start) or np.count_nonzero(array - space.start >= space.nvec))
+    return not (
+        np.count_nonzero(array < space.start) or np.count_nonzero(array - space.start >= space.nvec)
+    )

@@ -16,9 +16,13 @@ class Counter(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
 
-    def __init__(self, length: int = 2, truncate: bool = False, render_mode: str | None = None) -> None:
+    def __init__(
+        self, length: int = 2, truncate: bool = False, render_mode: str | None = None
+    ) -> None:
         if length not in range(1, 9):
-            raise ValueError(f"length must be from 1 to 8, so that episodes stay apart, not {length!r}.")
+            raise ValueError(
+                f"length must be from 1 to 8, so that episodes stay apart, not {length!r}."
+            )
         self.length, self.truncate, self.render_mode = length, truncate, render_mode
         self.observation_space = gym.spaces.Box(0, 2**24, (1,), np.float32)
         self.action_space = gym.spaces.Discrete(2)
@@ -27,7 +31,9 @@ class Counter(gym.Env):
     def _observe(self) -> np.ndarray:
         return np.array([10 * self.episode + self.time], np.float32)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.episode, self.time = self.episode + 1 if seed is None else 1, 0
         return self._observe(), {}
@@ -39,5 +45,7 @@ class Counter(gym.Env):
 
     def render(self) -> Any:
         image = Image.new("RGB", (160, 80), "white")
-        ImageDraw.Draw(image).text((80, 40), f"{self._observe()[0]:.0f}", "black", anchor="mm", font_size=40)
+        ImageDraw.Draw(image).text(
+            (80, 40), f"{self._observe()[0]:.0f}", "black", anchor="mm", font_size=40
+        )
         return np.asarray(image)

@@ -36,14 +36,27 @@ class GridWorld(gym.Env):
         render_mode: str | None = None,
     ) -> None:
         self.cells = "".join(layout)
-        if isinstance(layout, str) or len({len(row) for row in layout}) != 1 or "S" not in self.cells:
-            raise ValueError(f"layout must be a list of rows of equal length, with an S to start from, not {layout!r}.")
+        if (
+            isinstance(layout, str)
+            or len({len(row) for row in layout}) != 1
+            or "S" not in self.cells
+        ):
+            raise ValueError(
+                f"layout must be a list of rows of equal length, with an S to start from, not {layout!r}."
+            )
         if unknown := set(self.cells) - set(".S#") - set(rewards):
-            raise ValueError(f"The layout uses {sorted(unknown)}. Give each a reward in `rewards`, or use . S or #.")
+            raise ValueError(
+                f"The layout uses {sorted(unknown)}. Give each a reward in `rewards`, or use . S or #."
+            )
         if not 0 <= slip <= 1:
             raise ValueError(f"slip is a chance, from 0 to 1, not {slip!r}.")
         self.layout, self.shape = tuple(layout), (len(layout), len(layout[0]))
-        self.rewards, self.step_reward, self.slip, self.render_mode = dict(rewards), step_reward, slip, render_mode
+        self.rewards, self.step_reward, self.slip, self.render_mode = (
+            dict(rewards),
+            step_reward,
+            slip,
+            render_mode,
+        )
         self.observation_space = gym.spaces.Discrete(len(self.cells))
         self.action_space = gym.spaces.Discrete(len(MOVES))
         self.starts = [state for state, cell in enumerate(self.cells) if cell == "S"]
@@ -71,7 +84,9 @@ class GridWorld(gym.Env):
         start[self.starts] = 1 / len(self.starts)
         return MDP(*map(torch.from_numpy, (transition, reward, start)))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict]:
         super().reset(seed=seed)
         self.state = self.starts[self.np_random.integers(len(self.starts))]
         return self.state, {}

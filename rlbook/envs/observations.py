@@ -35,18 +35,24 @@ class ObservationPart:
     def features(self, obs: Tensor) -> Tensor:
         """This leaf [..., *space.shape] as floats [..., size]."""
         space = self.space
-        if type(space) is Box and len(space.shape) == 1 and obs.is_floating_point():  # the usual case
+        if (
+            type(space) is Box and len(space.shape) == 1 and obs.is_floating_point()
+        ):  # the usual case
             return obs
         if isinstance(space, Discrete):
             return torch.nn.functional.one_hot(obs.long() - int(space.start), self.shape[0]).float()
         if isinstance(space, MultiDiscrete):
-            return self._categories(obs.long() - torch.as_tensor(space.start, device=obs.device).long())
+            return self._categories(
+                obs.long() - torch.as_tensor(space.start, device=obs.device).long()
+            )
         if len(space.shape) != 1:
             obs = obs.movedim(-1, -3) if self.colour_last else obs
             obs = obs.flatten(-len(space.shape)) if space.shape else obs.unsqueeze(-1)
         if self.scale != 1:
             return obs / self.scale
-        return obs if obs.is_floating_point() else obs.float()  # float64 stays, for a normaliser to centre first
+        return (
+            obs if obs.is_floating_point() else obs.float()
+        )  # float64 stays, for a normaliser to centre first
 
     def _categories(self, index: Tensor) -> Tensor:
         nvec = self.space.nvec
@@ -73,13 +79,19 @@ def _read(space: Leaf, is_mask: bool) -> tuple[Kind, tuple[int, ...], float, boo
     shape = tuple(space.shape or ())
     if is_mask:
         if not isinstance(space, Box | MultiBinary):
-            raise ValueError(f"{MASK_KEY} must hold 1 for each legal action. Make it MultiBinary, not {space}.")
+            raise ValueError(
+                f"{MASK_KEY} must hold 1 for each legal action. Make it MultiBinary, not {space}."
+            )
         return "mask", (math.prod(shape),), 1.0, False
     if isinstance(space, Discrete):
         return "plain", (int(space.n),), 1.0, False
     if isinstance(space, MultiDiscrete):
         nvec = space.nvec
-        if nvec.ndim in (2, 3) and min(shape[-2:]) >= SMALLEST_SIDE and (nvec == nvec[..., :1, :1]).all():
+        if (
+            nvec.ndim in (2, 3)
+            and min(shape[-2:]) >= SMALLEST_SIDE
+            and (nvec == nvec[..., :1, :1]).all()
+        ):
             return "image", (int(nvec[..., 0, 0].sum()), *shape[-2:]), 1.0, False
         return "plain", (int(nvec.sum()),), 1.0, False
 
@@ -88,14 +100,20 @@ def _read(space: Leaf, is_mask: bool) -> tuple[Kind, tuple[int, ...], float, boo
     if (pixels or even) and 2 <= len(shape) <= 4:
         image, colour_last = _as_image(shape)
         if min(image[-2:]) >= SMALLEST_SIDE:
-            size = float(np.abs(np.array([space.low, space.high], float)).max()) if isinstance(space, Box) else 1.0
+            size = (
+                float(np.abs(np.array([space.low, space.high], float)).max())
+                if isinstance(space, Box)
+                else 1.0
+            )
             return "image", image, size or 1.0, colour_last
     return "plain", (math.prod(shape),), 255.0 if pixels else 1.0, False
 
 
 def _has_one_range(space: Any) -> bool:
     """Entries with bounds of their own are a table of different things, which needs a normaliser."""
-    return all(finite_bounds(space)) and all((bound == bound.flat[0]).all() for bound in (space.low, space.high))
+    return all(finite_bounds(space)) and all(
+        (bound == bound.flat[0]).all() for bound in (space.low, space.high)
+    )
 
 
 def _as_image(shape: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:

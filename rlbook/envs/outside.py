@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import MultiDiscrete
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TransformObservation
 
-from rlbook.envs.making import Recipe
-from rlbook.validation import import_extra
+from rlbook._utils.checks import import_extra
+from rlbook.envs.factory import Recipe
 
 
 def atari(name: str, **options: Any) -> gym.Env:
@@ -20,7 +20,9 @@ def atari(name: str, **options: Any) -> gym.Env:
     """
     ale, _ = import_extra("ale_py", "atari"), import_extra("cv2", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or each copy prints a banner
-    game = Recipe(name, {"frameskip": 1} | options)()  # the preprocessing skips frames itself, to see the last two
+    game = Recipe(
+        name, {"frameskip": 1} | options
+    )()  # the preprocessing skips frames itself, to see the last two
     return FrameStackObservation(AtariPreprocessing(game), 4)
 
 
@@ -39,5 +41,7 @@ def minigrid_view(space: Any) -> tuple[gym.Space, Callable[[Any], np.ndarray]]:
     """For MiniGrid's own space: that of the three layers, and the function that gives them for its observations."""
     codes = import_extra("minigrid.core.constants", "minigrid")
     counts = [len(codes.OBJECT_TO_IDX), len(codes.COLOR_TO_IDX), len(codes.STATE_TO_IDX)]
-    layers = MultiDiscrete(np.array(counts)[:, None, None] * np.ones(space["image"].shape[:2], int), np.uint8)
+    layers = MultiDiscrete(
+        np.array(counts)[:, None, None] * np.ones(space["image"].shape[:2], int), np.uint8
+    )
     return layers, lambda obs: np.moveaxis(obs["image"], -1, -3)

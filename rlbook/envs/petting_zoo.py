@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
 
+from rlbook._utils.checks import import_extra, suggest
 from rlbook.envs.structured import MASK_KEY, Actor
 from rlbook.envs.turns import Move, TurnEnv
-from rlbook.validation import import_extra, suggest
 
 
 class PettingZoo(TurnEnv):
@@ -25,7 +25,9 @@ class PettingZoo(TurnEnv):
     The episode lasts until every agent has left, and is truncated if any was. With `state`, critics read its `state()`.
     """
 
-    def __init__(self, game: str | Callable[..., Any], *, state: bool = True, **options: Any) -> None:
+    def __init__(
+        self, game: str | Callable[..., Any], *, state: bool = True, **options: Any
+    ) -> None:
         zoo = import_extra("pettingzoo", "pettingzoo")
         self.game = env = (_builder(game) if isinstance(game, str) else game)(**options)
         if not isinstance(env, zoo.AECEnv):
@@ -39,8 +41,15 @@ class PettingZoo(TurnEnv):
         self.names = {actor: name for name, actor in self.ids.items()}
         observations = {actor.substep: self._seen(name) for actor, name in self.names.items()}
         actions = {actor.substep: env.action_space(name) for actor, name in self.names.items()}
-        agents = {substep: sum(actor.substep == substep for actor in self.names) for substep in actions}
-        super().__init__(observations, actions, agents, getattr(env.unwrapped, "state_space", None) if state else None)
+        agents = {
+            substep: sum(actor.substep == substep for actor in self.names) for substep in actions
+        }
+        super().__init__(
+            observations,
+            actions,
+            agents,
+            getattr(env.unwrapped, "state_space", None) if state else None,
+        )
         self.render_mode, fps = options.get("render_mode"), env.metadata.get("render_fps", 4)
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps * len(self.actors)}
 
@@ -48,7 +57,9 @@ class PettingZoo(TurnEnv):
         space = self.game.observation_space(name)
         if not self._mask_in_info:
             return space
-        return Dict({"observation": space, MASK_KEY: MultiBinary(int(self.game.action_space(name).n))})
+        return Dict(
+            {"observation": space, MASK_KEY: MultiBinary(int(self.game.action_space(name).n))}
+        )
 
     def begin(self) -> Actor:
         self.game.reset(seed=int(self.np_random.integers(2**31)))
@@ -60,7 +71,9 @@ class PettingZoo(TurnEnv):
         """Note what the selected agent sees. Once the last agent has left, the game can no longer be asked."""
         game, name = self.game, self.game.agent_selection
         if name not in self.ids:
-            raise ValueError(f"The game gave the turn to {name!r}, who is not in its possible_agents. List it there.")
+            raise ValueError(
+                f"The game gave the turn to {name!r}, who is not in its possible_agents. List it there."
+            )
         self._obs = game.observe(name)
         if self._has_state:
             self._read_state()
@@ -98,13 +111,19 @@ class PettingZoo(TurnEnv):
         # `last` would pay each agent only on its next turn, and the final reward on a turn that is no transition.
         paid = {self.ids[name]: reward for name, reward in game.rewards.items()}
         self._acted.add(actor)
-        self._cut_off |= any(game.truncations[name] and not game.terminations[name] for name in game.agents)
-        while not (over := all(map(self._has_left, game.agents))) and self._has_left(game.agent_selection):
+        self._cut_off |= any(
+            game.truncations[name] and not game.terminations[name] for name in game.agents
+        )
+        while not (over := all(map(self._has_left, game.agents))) and self._has_left(
+            game.agent_selection
+        ):
             game.step(None)
         following = self._look()
         if moved := over or following in self._acted:
             self._acted = set()
-        return Move(following, paid, float(moved), over and not self._cut_off, over and self._cut_off)
+        return Move(
+            following, paid, float(moved), over and not self._cut_off, over and self._cut_off
+        )
 
     def _has_left(self, name: Any) -> bool:
         return bool(self.game.terminations[name] or self.game.truncations[name])
@@ -123,8 +142,12 @@ def _builder(name: str) -> Callable[..., Any]:
         try:
             return partial(zoo.make, "aec", zoo.spec("aec", name))
         except errors.PettingZooRegistryError as error:
-            if not (name.isidentifier() and importlib.util.find_spec(name)):  # or it is a module of the user's
-                raise ValueError(f"There is no game {name!r}. {suggest(name, zoo.aec_registry)}") from error
+            if not (
+                name.isidentifier() and importlib.util.find_spec(name)
+            ):  # or it is a module of the user's
+                raise ValueError(
+                    f"There is no game {name!r}. {suggest(name, zoo.aec_registry)}"
+                ) from error
     if name.startswith("mpe2."):
         import_extra("mpe2", "pettingzoo")
     try:
@@ -144,5 +167,8 @@ def _actors(env: Any) -> dict[Any, Actor]:
     for group, names in groups.items():
         spaces = [(env.observation_space(name), env.action_space(name)) for name in names]
         alike = all(pair == spaces[0] for pair in spaces)
-        actors |= {name: Actor(group, index) if alike else Actor(str(name)) for index, name in enumerate(names)}
+        actors |= {
+            name: Actor(group, index) if alike else Actor(str(name))
+            for index, name in enumerate(names)
+        }
     return actors

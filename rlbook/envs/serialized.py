@@ -16,20 +16,35 @@ def space_to_json(space: Any) -> dict[str, Any]:
         case Dict():
             used = {"used": space.used} if isinstance(space, Conditional) else {}
             more = {"agents": space.agents} if isinstance(space, ByActor) else used
-            return {"type": "Dict", "parts": [[key, space_to_json(x)] for key, x in space.spaces.items()], **more}
+            return {
+                "type": "Dict",
+                "parts": [[key, space_to_json(x)] for key, x in space.spaces.items()],
+                **more,
+            }
         case Tuple():
             return {"type": "Tuple", "parts": [space_to_json(x) for x in space.spaces]}
         case Cell():
             return {"type": "Cell", "grid": space.grid}
         case Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+            return {
+                "type": "Discrete",
+                "n": int(space.n),
+                "start": int(space.start),
+                "dtype": str(space.dtype),
+            }
         case MultiBinary():
             return {"type": "MultiBinary", "n": space.n}
         case MultiDiscrete():
-            kind, arrays = "MultiDiscrete", {"nvec": space.nvec.ravel(), "start": space.start.ravel()}
+            kind, arrays = (
+                "MultiDiscrete",
+                {"nvec": space.nvec.ravel(), "start": space.start.ravel()},
+            )
         case _:
             kind, arrays = "Box", dict(zip(("low", "high"), bounds(space), strict=True))
-    texts = {name: [str(x) for x in (b[:1] if (b == b[0]).all() else b).tolist()] for name, b in arrays.items()}
+    texts = {
+        name: [str(x) for x in (b[:1] if (b == b[0]).all() else b).tolist()]
+        for name, b in arrays.items()
+    }
     return {"type": kind, "shape": list(space.shape), "dtype": str(space.dtype), **texts}
 
 
@@ -52,7 +67,9 @@ def space_from_json(data: dict[str, Any]) -> gym.Space:
         case "MultiBinary":
             return MultiBinary(data["n"])
         case "MultiDiscrete":
-            nvec, start = (np.resize([int(x) for x in data[name]], data["shape"]) for name in ("nvec", "start"))
+            nvec, start = (
+                np.resize([int(x) for x in data[name]], data["shape"]) for name in ("nvec", "start")
+            )
             return MultiDiscrete(nvec, data["dtype"], start=start)
     return _box(data)
 
@@ -61,9 +78,19 @@ def _box(data: dict[str, Any]) -> Box:
     dtype = np.dtype(data["dtype"])
     parse = {"f": float, "b": "True".__eq__}.get(dtype.kind, int)
     limits = {"-inf": np.iinfo(dtype).min, "inf": np.iinfo(dtype).max} if dtype.kind == "i" else {}
-    low, high = (np.array([parse(limits.get(x, x)) for x in data[name]], dtype) for name in ("low", "high"))
-    space = Box(np.resize(low, data["shape"]), np.resize(high, data["shape"]), tuple(data["shape"]), dtype.type)
+    low, high = (
+        np.array([parse(limits.get(x, x)) for x in data[name]], dtype) for name in ("low", "high")
+    )
+    space = Box(
+        np.resize(low, data["shape"]),
+        np.resize(high, data["shape"]),
+        tuple(data["shape"]),
+        dtype.type,
+    )
     if limits:
-        finite = (np.resize([x not in limits for x in data[name]], data["shape"]) for name in ("low", "high"))
+        finite = (
+            np.resize([x not in limits for x in data[name]], data["shape"])
+            for name in ("low", "high")
+        )
         space.bounded_below, space.bounded_above = finite
     return space

@@ -9,11 +9,11 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import VectorEnv
 from torch import Generator, Tensor
 
+from rlbook._utils.checks import suggest
 from rlbook.envs.actions import Choices, action_part
 from rlbook.envs.observations import lay_out
 from rlbook.envs.structured import ACTOR_KEY, MASK_KEY, ByActor, Leaf, conditions_of, leaves_of
 from rlbook.trees import Path, leaf_at, spell, unflatten
-from rlbook.validation import suggest
 
 
 class Spaces:
@@ -34,16 +34,24 @@ class Spaces:
                 "Remove the wrapper that flattens or stacks them, and change what `observe` returns instead."
             )
         self.parts = lay_out(leaves, with_actors=bool(self.actors))
-        self.actions = {path: action_part(x) for path, x in _usable(action, "action", "TransformAction").items()}
+        self.actions = {
+            path: action_part(x) for path, x in _usable(action, "action", "TransformAction").items()
+        }
         self.n_features = max(part.where.stop for part in self.parts.values())
-        self.n_plain = max((part.where.stop for part in self.parts.values() if part.kind == "plain"), default=0)
+        self.n_plain = max(
+            (part.where.stop for part in self.parts.values() if part.kind == "plain"), default=0
+        )
         self.images = [part for part in self.parts.values() if part.kind == "image"]
         self.n_actions = sum(part.size for part in self.actions.values())
         self.discrete = isinstance(action, Discrete)
         self.bounded = isinstance(action, Box) and self.actions[()].bounded
-        self.masks = {path[1:]: part.where for path, part in self.parts.items() if part.kind == "mask"}
+        self.masks = {
+            path[1:]: part.where for path, part in self.parts.items() if part.kind == "mask"
+        }
         self._require_masks_to_fit()
-        self.used: dict[Path, tuple[Path, Tensor]] = {}  # by argument: who decides, and for which of its indices
+        self.used: dict[
+            Path, tuple[Path, Tensor]
+        ] = {}  # by argument: who decides, and for which of its indices
         for path, (place, choices) in conditions_of(action).items():
             chooser = self.actions[place].space
             indices = torch.tensor([choice - int(chooser.start) for choice in choices])
@@ -58,13 +66,17 @@ class Spaces:
             return cls(env.single_observation_space, env.single_action_space)
         if isinstance(env, gym.Env):
             return cls(env.observation_space, env.action_space)
-        raise ValueError(f"Expected a gymnasium env, but got {env!r}. Build one first, as in rl.make('CartPole-v1').")
+        raise ValueError(
+            f"Expected a gymnasium env, but got {env!r}. Build one first, as in rl.make('CartPole-v1')."
+        )
 
     def features(self, obs: Any) -> Tensor:
         """Observations [..., *shape] as floats [..., n_features]: one-hot if discrete, and images within ±1."""
         if () in self.parts:
             return self.parts[()].features(obs)
-        return torch.cat([part.features(leaf_at(obs, path)) for path, part in self.parts.items()], -1)
+        return torch.cat(
+            [part.features(leaf_at(obs, path)) for path, part in self.parts.items()], -1
+        )
 
     def plain_features(self, obs: Any) -> Tensor:
         """The first `n_plain` features, for a normaliser. A sub-step's own turns stand in for those it sat out."""
@@ -90,7 +102,10 @@ class Spaces:
             if not isinstance(part.space, Box):
                 units[part.where] = 0
             elif part.kind == "plain":
-                low, high = (torch.tensor(x.astype(float)).flatten() for x in (part.space.low, part.space.high))
+                low, high = (
+                    torch.tensor(x.astype(float)).flatten()
+                    for x in (part.space.low, part.space.high)
+                )
                 width = high - low
                 units[part.where] = width.where((width > 0) & (width < 1), 1.0)
         return units
@@ -104,7 +119,9 @@ class Spaces:
         masks = {path: features[..., where] > 0 for path, where in self.masks.items()}
         for path, (chooser, uses) in self.used.items():
             if path in masks and chooser in masks:
-                masks[path] = masks[path] | ~(masks[chooser] & uses.to(features.device)).any(-1, keepdim=True)
+                masks[path] = masks[path] | ~(masks[chooser] & uses.to(features.device)).any(
+                    -1, keepdim=True
+                )
         for path, mask in masks.items():
             if not all(part.any(-1).all() for part in mask.split(self.actions[path].sizes, -1)):
                 raise ValueError(
@@ -115,12 +132,16 @@ class Spaces:
 
     def action_features(self, action: Any) -> Tensor:
         """An agent's actions as floats [..., n_actions], one-hot if discrete."""
-        return torch.cat([part.features(leaf_at(action, path)) for path, part in self.actions.items()], -1)
+        return torch.cat(
+            [part.features(leaf_at(action, path)) for path, part in self.actions.items()], -1
+        )
 
     def random_action(self, count: int, rng: Generator, features: Tensor | None = None) -> Any:
         """Uniform actions for `count` copies, among those that the masks in `features` allow."""
         masks = {} if features is None else self.legal(features)
-        return unflatten({path: part.random(count, rng, masks.get(path)) for path, part in self.actions.items()})
+        return unflatten(
+            {path: part.random(count, rng, masks.get(path)) for path, part in self.actions.items()}
+        )
 
     def to_env(self, action: Any) -> Any:
         """An agent's actions for B copies, as actions that are valid for the env."""
@@ -130,25 +151,34 @@ class Spaces:
             given = {path: leaf_at(action, path) for path in self.actions}
         except (IndexError, KeyError, TypeError):
             wanted = ", ".join(f"action{spell(path)}" for path in self.actions)
-            raise ValueError(f"For {self.action}, act must return an action that has {wanted}.") from None
+            raise ValueError(
+                f"For {self.action}, act must return an action that has {wanted}."
+            ) from None
         return unflatten({path: part.to_env(given[path]) for path, part in self.actions.items()})
 
     def from_env(self, action: Any) -> Any:
         """The inverse of `to_env`, for arrays [B, ...]. What lies beyond a bound counts as that bound."""
         return unflatten(
-            {path: part.from_env(np.asarray(leaf_at(action, path))) for path, part in self.actions.items()}
+            {
+                path: part.from_env(np.asarray(leaf_at(action, path)))
+                for path, part in self.actions.items()
+            }
         )
 
     def suits(self, other: "Spaces") -> bool:
         """Whether an agent built for these spaces can act in `other`. Observation bounds may differ."""
         alike = self.parts.keys() == other.parts.keys()
-        alike = alike and all(_alike(part.space, other.parts[path].space) for path, part in self.parts.items())
+        alike = alike and all(
+            _alike(part.space, other.parts[path].space) for path, part in self.parts.items()
+        )
         return alike and self.action == other.action and self.actors == other.actors
 
     def require(self, other: "Spaces", what: str) -> None:
         """Refuse spaces that do not suit."""
         if not self.suits(other):
-            raise ValueError(f"The agent was built for {self}, but {what} has {other}. Build an agent for that env.")
+            raise ValueError(
+                f"The agent was built for {self}, but {what} has {other}. Build an agent for that env."
+            )
 
     def __repr__(self) -> str:
         return f"observations {self.observation} and actions {self.action}"
@@ -159,7 +189,9 @@ class Spaces:
             name = f"obs{spell((MASK_KEY, *path))}"
             if path not in choices:
                 known = (f"obs{spell((MASK_KEY, *place))}" for place in choices)
-                raise ValueError(f"{name} matches no discrete part of {self.action}. {suggest(name, known)}")
+                raise ValueError(
+                    f"{name} matches no discrete part of {self.action}. {suggest(name, known)}"
+                )
             if (size := where.stop - where.start) != choices[path].size:
                 raise ValueError(
                     f"{name} has {size} entries, but {choices[path].space} has {choices[path].size} options. "
@@ -167,7 +199,9 @@ class Spaces:
                 )
             shape = self.parts[MASK_KEY, *path].space.shape
             if len(shape) == 2 and shape != getattr(choices[path].space, "grid", shape):
-                raise ValueError(f"{name} has the shape {shape}, but it masks {choices[path].space}. Transpose it.")
+                raise ValueError(
+                    f"{name} has the shape {shape}, but it masks {choices[path].space}. Transpose it."
+                )
 
 
 def _usable(space: gym.Space, what: str, wrapper: str) -> dict[Path, Leaf]:
@@ -179,7 +213,9 @@ def _usable(space: gym.Space, what: str, wrapper: str) -> dict[Path, Leaf]:
                 f"and Tuples of them or Dicts with strings as keys. Convert it with gymnasium.wrappers.{wrapper}."
             )
         if 0 in (leaf.shape or ()):
-            raise ValueError(f"The {what}{spell(path)} is {leaf}, which holds no numbers. Take it out of the space.")
+            raise ValueError(
+                f"The {what}{spell(path)} is {leaf}, which holds no numbers. Take it out of the space."
+            )
     return leaves
 
 

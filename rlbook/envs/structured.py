@@ -6,13 +6,21 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rlbook._utils.checks import suggest, whole_number
 from rlbook.trees import Path, flatten
-from rlbook.validation import suggest, whole_number
 
 Leaf = Box | Discrete | MultiDiscrete | MultiBinary
 
-MASK_KEY, ACTOR_KEY, STATE_KEY = "action_mask", "actor", "state"  # in an observation; the last two only with actors
-COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY = "reward_components", "discount_steps", "absorbing_state"  # in an info
+MASK_KEY, ACTOR_KEY, STATE_KEY = (
+    "action_mask",
+    "actor",
+    "state",
+)  # in an observation; the last two only with actors
+COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY = (
+    "reward_components",
+    "discount_steps",
+    "absorbing_state",
+)  # in an info
 
 
 class Cell(Discrete):
@@ -37,22 +45,32 @@ class Conditional(Dict):
     The env always gets every key. Where it would ignore one, that key adds no log-probability and so learns nothing.
     """
 
-    def __init__(self, spaces: Mapping[str, gym.Space], used: Mapping[str, tuple[str, Iterable[int]]]) -> None:
+    def __init__(
+        self, spaces: Mapping[str, gym.Space], used: Mapping[str, tuple[str, Iterable[int]]]
+    ) -> None:
         super().__init__(dict(spaces))
         self.used: dict[str, tuple[str, list[int]]] = {}
         for argument, rule in used.items():
             try:
                 chooser, choices = rule[0], sorted(int(choice) for choice in rule[1])
             except (IndexError, TypeError, ValueError):
-                raise ValueError(f"used[{argument!r}] must be like ('function', [1, 2]), not {rule!r}.") from None
+                raise ValueError(
+                    f"used[{argument!r}] must be like ('function', [1, 2]), not {rule!r}."
+                ) from None
             for key in (argument, chooser):
                 if key not in spaces:
-                    raise ValueError(f"`used` names {key!r}, which is not an action. {suggest(key, spaces)}")
+                    raise ValueError(
+                        f"`used` names {key!r}, which is not an action. {suggest(key, spaces)}"
+                    )
             space = spaces[chooser]
             if chooser in used or not isinstance(space, Discrete):
-                raise ValueError(f"{argument!r} depends on {chooser!r}, which must be a Discrete that always counts.")
+                raise ValueError(
+                    f"{argument!r} depends on {chooser!r}, which must be a Discrete that always counts."
+                )
             if not all(choice in space for choice in choices):
-                raise ValueError(f"used[{argument!r}] lists {choices}, but {chooser!r} is {space}. Make the two agree.")
+                raise ValueError(
+                    f"used[{argument!r}] lists {choices}, but {chooser!r} is {space}. Make the two agree."
+                )
             self.used[argument] = chooser, choices
 
     def __repr__(self) -> str:
@@ -72,23 +90,35 @@ class Actor(NamedTuple):
 class ByActor(Dict):
     """A Dict of actions by sub-step, of which only that of the observation's "actor" counts. `TurnEnv` builds it."""
 
-    def __init__(self, spaces: Mapping[str, gym.Space], agents: Mapping[str, int] | None = None) -> None:
-        if not spaces or not all(isinstance(x, str) and x not in (MASK_KEY, ACTOR_KEY, STATE_KEY) for x in spaces):
+    def __init__(
+        self, spaces: Mapping[str, gym.Space], agents: Mapping[str, int] | None = None
+    ) -> None:
+        if not spaces or not all(
+            isinstance(x, str) and x not in (MASK_KEY, ACTOR_KEY, STATE_KEY) for x in spaces
+        ):
             raise ValueError(
                 f"Name each sub-step with a string other than {MASK_KEY!r}, {ACTOR_KEY!r} and {STATE_KEY!r}. "
                 f"These are {list(spaces)}."
             )
         super().__init__(list(spaces.items()))  # a dict would be sorted
         for name in (agents or {}).keys() - spaces.keys():
-            raise ValueError(f"`agents` names {name!r}, which is no sub-step. {suggest(name, spaces)}")
-        self.agents = {name: whole_number(f"agents[{name!r}]", (agents or {}).get(name, 1)) for name in spaces}
-        self.actors = [Actor(name, agent) for name, count in self.agents.items() for agent in range(count)]
+            raise ValueError(
+                f"`agents` names {name!r}, which is no sub-step. {suggest(name, spaces)}"
+            )
+        self.agents = {
+            name: whole_number(f"agents[{name!r}]", (agents or {}).get(name, 1)) for name in spaces
+        }
+        self.actors = [
+            Actor(name, agent) for name, count in self.agents.items() for agent in range(count)
+        ]
 
     def index(self, actor: Any) -> int:
         """An actor's place in `actors`."""
         if actor not in self.actors:
             known = ", ".join(f"Actor({name!r}, {agent})" for name, agent in self.actors)
-            raise ValueError(f"{actor!r} is not an actor of this env. Use one of {known}, or declare it in `agents`.")
+            raise ValueError(
+                f"{actor!r} is not an actor of this env. Use one of {known}, or declare it in `agents`."
+            )
         return self.actors.index(actor)
 
     def own(self, obs: Mapping[str, Any]) -> tuple[Actor, Any]:
@@ -104,12 +134,20 @@ class ByActor(Dict):
 def conditions_of(space: gym.Space, path: Path = ()) -> dict[Path, tuple[Path, list[int]]]:
     """For each leaf that counts only for some choices, at any depth: the path of the choice, and those choices."""
     found: dict[Path, tuple[Path, list[int]]] = {}
-    parts = space.items() if isinstance(space, Dict) else enumerate(space) if isinstance(space, Tuple) else ()
+    parts = (
+        space.items()
+        if isinstance(space, Dict)
+        else enumerate(space)
+        if isinstance(space, Tuple)
+        else ()
+    )
     for key, part in parts:
         inner = conditions_of(part, (*path, key))
         if isinstance(space, Conditional) and key in space.used:
             if inner:
-                raise ValueError(f"The argument {key!r} is itself a Conditional. Let one choice decide all arguments.")
+                raise ValueError(
+                    f"The argument {key!r} is itself a Conditional. Let one choice decide all arguments."
+                )
             chooser, choices = space.used[key]
             inner = {(*path, key, *leaf): ((*path, chooser), choices) for leaf in leaves_of(part)}
         found |= inner
@@ -122,6 +160,12 @@ def leaves_of(space: gym.Space) -> dict[Path, Any]:
 
 
 def _as_tree(space: gym.Space) -> Any:
-    if isinstance(space, Dict) and space.spaces and all(isinstance(key, str) for key in space.spaces):
+    if (
+        isinstance(space, Dict)
+        and space.spaces
+        and all(isinstance(key, str) for key in space.spaces)
+    ):
         return {key: _as_tree(part) for key, part in space.spaces.items()}
-    return tuple(map(_as_tree, space.spaces)) if isinstance(space, Tuple) and space.spaces else space
+    return (
+        tuple(map(_as_tree, space.spaces)) if isinstance(space, Tuple) and space.spaces else space
+    )

@@ -65,11 +65,17 @@ class TurnEnv(gym.Env):
             )
         self.action_space = ByActor(actions, agents)
         self.actors = self.action_space.actors
-        masks = {name: x[MASK_KEY] for name, x in observations.items() if isinstance(x, Dict) and MASK_KEY in x.keys()}  # noqa: SIM118
+        masks = {
+            name: x[MASK_KEY]
+            for name, x in observations.items()
+            if isinstance(x, Dict) and MASK_KEY in x.keys()
+        }  # noqa: SIM118
         seen = {name: _without_mask(x) if name in masks else x for name, x in observations.items()}
         self._idle = {name: _filled(space, 0) for name, space in seen.items()}
         self._free = {name: _filled(space, 1) for name, space in masks.items()}
-        more = ({MASK_KEY: Dict(masks)} if masks else {}) | ({} if state is None else {STATE_KEY: state})
+        more = ({MASK_KEY: Dict(masks)} if masks else {}) | (
+            {} if state is None else {STATE_KEY: state}
+        )
         self.observation_space = Dict({ACTOR_KEY: Discrete(len(self.actors)), **seen, **more})
         self.actor, self._has_state = self.actors[0], state is not None
 
@@ -83,28 +89,48 @@ class TurnEnv(gym.Env):
 
     def move(self, actor: Actor, action: Any) -> Move:
         """Take this actor's action."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method move(self, actor, action).")
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method move(self, actor, action)."
+        )
 
     def state(self) -> Any:
         """What a critic may know, whoever acts."""
-        raise NotImplementedError(f"{type(self).__name__} has a state space, so it needs a method state(self).")
+        raise NotImplementedError(
+            f"{type(self).__name__} has a state space, so it needs a method state(self)."
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         return self._turn_to(self.begin()), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not isinstance(action, Mapping) or self.actor.substep not in action:
-            raise ValueError(f"It is the turn of {self.actor}, so step needs {{{self.actor.substep!r}: action}}.")
+            raise ValueError(
+                f"It is the turn of {self.actor}, so step needs {{{self.actor.substep!r}: action}}."
+            )
         move = self.move(self.actor, action[self.actor.substep])
         if not isinstance(move, Move):
-            raise ValueError(f"{type(self).__name__}.move must return rl.envs.Move(next_actor, ...), not {move!r}.")
+            raise ValueError(
+                f"{type(self).__name__}.move must return rl.envs.Move(next_actor, ...), not {move!r}."
+            )
         reward, info = move.reward, {**move.info, ELAPSED_KEY: float(move.elapsed)}
         if isinstance(reward, Mapping):
-            paid = {self.action_space.index(actor): float(amount) for actor, amount in reward.items()}
-            info[COMPONENTS_KEY] = {str(actor): paid.get(index, 0.0) for index, actor in enumerate(self.actors)}
+            paid = {
+                self.action_space.index(actor): float(amount) for actor, amount in reward.items()
+            }
+            info[COMPONENTS_KEY] = {
+                str(actor): paid.get(index, 0.0) for index, actor in enumerate(self.actors)
+            }
             reward = math.fsum(paid.values())
-        return self._turn_to(move.actor), float(reward), bool(move.terminated), bool(move.truncated), info
+        return (
+            self._turn_to(move.actor),
+            float(reward),
+            bool(move.terminated),
+            bool(move.truncated),
+            info,
+        )
 
     def _turn_to(self, actor: Actor) -> dict[str, Any]:
         index = self.action_space.index(actor)
@@ -115,15 +141,23 @@ class TurnEnv(gym.Env):
             obs[MASK_KEY] = {key: _copy(x) for key, x in self._free.items() if key != name}
         if name in self._free:
             if not isinstance(own, Mapping) or MASK_KEY not in own:
-                raise ValueError(f"{type(self).__name__}.observe gave {self.actor} no {MASK_KEY}. Its space has one.")
+                raise ValueError(
+                    f"{type(self).__name__}.observe gave {self.actor} no {MASK_KEY}. Its space has one."
+                )
             own = dict(own)
             obs[MASK_KEY][name] = own.pop(MASK_KEY)
-        return obs | {ACTOR_KEY: index, name: own} | ({STATE_KEY: self.state()} if self._has_state else {})
+        return (
+            obs
+            | {ACTOR_KEY: index, name: own}
+            | ({STATE_KEY: self.state()} if self._has_state else {})
+        )
 
 
 def _without_mask(space: Any) -> Dict:
     if len(space) == 1:
-        raise ValueError(f"The observation {space} holds only a mask. Give the actor something to see beside it.")
+        raise ValueError(
+            f"The observation {space} holds only a mask. Give the actor something to see beside it."
+        )
     return Dict({key: part for key, part in space.items() if key != MASK_KEY})
 
 
@@ -138,4 +172,8 @@ def _filled(space: gym.Space, value: int) -> dict[Any, Any]:
 
 
 def _copy(leaves: dict[Any, Any]) -> Any:
-    return leaves[()].copy() if () in leaves else unflatten({path: x.copy() for path, x in leaves.items()})
+    return (
+        leaves[()].copy()
+        if () in leaves
+        else unflatten({path: x.copy() for path, x in leaves.items()})
+    )

@@ -51,7 +51,9 @@ class Workers(NotesSettings, AsyncVectorEnv):
 
     def _lacks_main_guard(self) -> bool:
         """Stops the workers. Where none was started, it was the fork server that imported the script and left."""
-        started = [process for process in vars(self).get("processes", ()) if process.pid is not None]
+        started = [
+            process for process in vars(self).get("processes", ()) if process.pid is not None
+        ]
         for process in started:
             process.join(10 / len(started))
             process.kill()
@@ -69,7 +71,9 @@ class Workers(NotesSettings, AsyncVectorEnv):
 class SendableInfo(gym.Wrapper):
     """Leaves out of an info what cannot be sent to the main process, such as a lock or a lambda."""
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         return obs, _sendable(info)
 
@@ -79,7 +83,11 @@ class SendableInfo(gym.Wrapper):
 
 
 def _sendable(info: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in info.items() if isinstance(value, PLAIN) or _survives_pickling(value)}
+    return {
+        key: value
+        for key, value in info.items()
+        if isinstance(value, PLAIN) or _survives_pickling(value)
+    }
 
 
 def _survives_pickling(value: Any) -> bool:

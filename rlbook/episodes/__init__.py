@@ -2,6 +2,6 @@
 
 from rlbook.episodes.dataset import Episode, Episodes
 from rlbook.episodes.folder import Folder
-from rlbook.episodes.reading import read_episodes
+from rlbook.episodes.formats import read_episodes
 
 __all__ = ["Episode", "Episodes", "Folder", "read_episodes"]

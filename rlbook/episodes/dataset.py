@@ -42,15 +42,23 @@ class Episodes(Sequence[Episode]):
 
     def __init__(self, env: Env | Spaces, episodes: Iterable[Episode]) -> None:
         self.spaces = Spaces.of(env)
-        self._episodes = [checked(x, self.spaces, f"Episode {index}") for index, x in enumerate(episodes)]
+        self._episodes = [
+            checked(x, self.spaces, f"Episode {index}") for index, x in enumerate(episodes)
+        ]
         if not self._episodes:
-            raise ValueError("There are no episodes here. Record at least one, as in rl.demonstrate(agent, env, 10).")
+            raise ValueError(
+                "There are no episodes here. Record at least one, as in rl.demonstrate(agent, env, 10)."
+            )
 
     def __len__(self) -> int:
         return len(self._episodes)
 
     def __getitem__(self, index: Any) -> Any:
-        return Episodes(self.spaces, self._episodes[index]) if isinstance(index, slice) else self._episodes[index]
+        return (
+            Episodes(self.spaces, self._episodes[index])
+            if isinstance(index, slice)
+            else self._episodes[index]
+        )
 
     def __add__(self, other: "Episodes") -> "Episodes":
         other.require(self.spaces)
@@ -73,7 +81,9 @@ class Episodes(Sequence[Episode]):
         """The same episodes with `encode(obs)`, a member of `space`, for each observation."""
 
         def converted(episode: Episode) -> Episode:
-            each = [encode(tree_map(lambda x, t=t: x[t], episode.obs)) for t in range(len(episode) + 1)]
+            each = [
+                encode(tree_map(lambda x, t=t: x[t], episode.obs)) for t in range(len(episode) + 1)
+            ]
             return replace(episode, obs=tree_map(lambda *x: np.array(x), *each))
 
         return Episodes(Spaces(space, self.spaces.action), map(converted, self))
@@ -86,21 +96,33 @@ class Episodes(Sequence[Episode]):
             if not episode.terminated:
                 return replace(episode, obs=np.pad(episode.obs, ((0, 0), (0, 1))))
             obs = np.pad(episode.obs[:-1], ((0, 2), (0, 1)))
-            obs[-2:, -1], action = 1, tree_map(lambda x: np.concatenate([x, x[-1:]]), episode.action)
+            obs[-2:, -1], action = (
+                1,
+                tree_map(lambda x: np.concatenate([x, x[-1:]]), episode.action),
+            )
             return Episode(obs, action, np.append(episode.reward, 0), False, episode.source)
 
         return Episodes(spaces, map(converted, self))
 
     def to_json(self) -> dict[str, Any]:
         """What a study records of them, to notice a change."""
-        arrays = (x for e in self for x in flatten((e.obs, e.action, e.reward, np.array(e.terminated))).values())
-        return {"episodes": len(self), "digest": hashlib.sha256(b"".join(x.tobytes() for x in arrays)).hexdigest()[:8]}
+        arrays = (
+            x
+            for e in self
+            for x in flatten((e.obs, e.action, e.reward, np.array(e.terminated))).values()
+        )
+        return {
+            "episodes": len(self),
+            "digest": hashlib.sha256(b"".join(x.tobytes() for x in arrays)).hexdigest()[:8],
+        }
 
     def batch(self) -> Batch:
         """All the transitions end to end, as a Batch [N, 1], with actions on an agent's scale."""
 
         def joined(part: Callable[[np.ndarray], np.ndarray], field: str) -> Any:
-            return tree_map(lambda *x: np.concatenate(list(map(part, x))), *(getattr(e, field) for e in self))
+            return tree_map(
+                lambda *x: np.concatenate(list(map(part, x))), *(getattr(e, field) for e in self)
+            )
 
         ends = np.cumsum([len(episode) for episode in self]) - 1
         terminated, truncated, first = np.zeros((3, ends[-1] + 1), bool)
@@ -116,7 +138,9 @@ class Episodes(Sequence[Episode]):
         return Batch(**tree_map(lambda x: torch.from_numpy(x).unsqueeze(1), fields))
 
     def __repr__(self) -> str:
-        sources = ", ".join(dict.fromkeys(episode.source or "an unnamed source" for episode in self))
+        sources = ", ".join(
+            dict.fromkeys(episode.source or "an unnamed source" for episode in self)
+        )
         steps = sum(map(len, self))
         return f"<{len(self)} episodes of {steps:,} steps, mean return {self.returns.mean():.4g}, by {sources}>"
 
@@ -124,10 +148,14 @@ class Episodes(Sequence[Episode]):
 def checked(episode: Episode, spaces: Spaces, name: str) -> Episode:
     """The episode as arrays of its spaces' types. `name` is what an error calls it."""
     if not isinstance(episode, Episode):
-        raise ValueError(f"{name} is {type(episode).__name__}. Give rl.episodes.Episode(obs, action, reward, ...).")
+        raise ValueError(
+            f"{name} is {type(episode).__name__}. Give rl.episodes.Episode(obs, action, reward, ...)."
+        )
     reward = np.array(episode.reward, float)
     if reward.ndim != 1 or not len(reward):
-        raise ValueError(f"{name} has rewards of shape {list(reward.shape)}. Give one for each step, and at least one.")
+        raise ValueError(
+            f"{name} has rewards of shape {list(reward.shape)}. Give one for each step, and at least one."
+        )
     if not np.isfinite(reward).all():
         raise FloatingPointError(f"{name} has a reward that is not finite. Leave that episode out.")
     obs = _arrays(episode.obs, spaces.observation, len(reward) + 1, f"{name}'s obs")
@@ -141,23 +169,35 @@ def _arrays(tree: Any, space: gym.Space, count: int, name: str) -> Any:
         try:
             x = np.asarray(leaf_at(tree, path))
         except (IndexError, KeyError, TypeError, ValueError):
-            raise ValueError(f"{name}{spell(path)} is missing or ragged. Give one array, with time first.") from None
+            raise ValueError(
+                f"{name}{spell(path)} is missing or ragged. Give one array, with time first."
+            ) from None
         if x.shape != (count, *leaf.shape) or x.dtype.kind not in "biuf":
             raise ValueError(
                 f"{name}{spell(path)} is {x.dtype} {list(x.shape)}, where {leaf} needs {[count, *leaf.shape]}. An "
                 "episode of T rewards has T actions and T + 1 observations. If it was cut off, leave it out."
             )
         if not np.isfinite(x).all():
-            raise FloatingPointError(f"{name}{spell(path)} holds a number that is not finite. Leave that episode out.")
+            raise FloatingPointError(
+                f"{name}{spell(path)} holds a number that is not finite. Leave that episode out."
+            )
         arrays[path] = x.astype(leaf.dtype, copy=False)
         if (leaf.dtype.kind != "f" and (arrays[path] != x).any()) or not _in_range(x, leaf):
-            raise ValueError(f"{name}{spell(path)} holds values that {leaf} does not have. Check the env's spaces.")
+            raise ValueError(
+                f"{name}{spell(path)} holds values that {leaf} does not have. Check the env's spaces."
+            )
     return unflatten(arrays)
 
 
 def _in_range(x: np.ndarray, space: Any) -> bool:
     if isinstance(space, Box):  # many envs stray beyond their bounds, and clip the actions that do
         return True
-    counts = space.n if isinstance(space, Discrete) else space.nvec if isinstance(space, MultiDiscrete) else 2
+    counts = (
+        space.n
+        if isinstance(space, Discrete)
+        else space.nvec
+        if isinstance(space, MultiDiscrete)
+        else 2
+    )
     index = x.astype(np.int64) - getattr(space, "start", 0)
     return bool(((index >= 0) & (index < counts)).all())

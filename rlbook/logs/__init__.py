@@ -1,6 +1,6 @@
 """Writing a history as it grows, and reading ours and other libraries' logs."""
 
-from rlbook.logs.reading import read_history
-from rlbook.logs.writing import CSV, Stdout, TensorBoard
+from rlbook.logs.readers import read_history
+from rlbook.logs.writers import CSV, Stdout, TensorBoard
 
 __all__ = ["CSV", "Stdout", "TensorBoard", "read_history"]

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from rlbook.logs.layouts import Found, in_order
-from rlbook.validation import import_extra
+from rlbook._utils.checks import import_extra
+from rlbook.logs.parsers import Found, in_order
 
 SUFFIX, TRUE_STEP = ".rlbook", "rlbook step "
 
@@ -34,7 +34,9 @@ def read_events(path: Path) -> Found:
                 for series in points.values():
                     _forget(series, event.step)
             for tag, step, value, _ in points_of(event, points.keys()):
-                _forget(points[tag], step + 1)  # as in TensorBoard, a tag that goes back starts again from there
+                _forget(
+                    points[tag], step + 1
+                )  # as in TensorBoard, a tag that goes back starts again from there
                 points[tag].fromlist([step, value])
     return in_order({name: series for name, series in points.items() if series})
 
@@ -57,7 +59,11 @@ def events_of(file: Path) -> Iterator[Any]:
 def points_of(event: Any, scalars: Any = ()) -> Iterator[Point]:
     """An event's scalars. Only the first tensor of a tag says that it is one, so pass the tags that did."""
     for entry in event.summary.value:
-        step = int(entry.node_name.removeprefix(TRUE_STEP)) if entry.node_name.startswith(TRUE_STEP) else event.step
+        step = (
+            int(entry.node_name.removeprefix(TRUE_STEP))
+            if entry.node_name.startswith(TRUE_STEP)
+            else event.step
+        )
         if entry.HasField("simple_value"):
             yield entry.tag, step, entry.simple_value, event.wall_time
         elif entry.metadata.plugin_data.plugin_name == "scalars" or entry.tag in scalars:
@@ -80,7 +86,9 @@ class Writer:
         self._event = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard").Event
         newest = max((file.stat().st_mtime for file in folder.glob("events.out.*")), default=0)
         while int(time.time()) <= newest < time.time():
-            time.sleep(0.05)  # TensorBoard reads files in the order of their names, which count whole seconds
+            time.sleep(
+                0.05
+            )  # TensorBoard reads files in the order of their names, which count whole seconds
         self._file = writing.EventFileWriter(str(folder), filename_suffix=SUFFIX)
         self.flush, self.close = self._file.flush, self._file.close
 
@@ -94,5 +102,7 @@ class Writer:
     def add(self, point: Point, shown_at: int) -> None:
         tag, step, value, wall_time = point
         event = self._event(wall_time=wall_time, step=shown_at)
-        event.summary.value.add(tag=tag, simple_value=value, node_name="" if step == shown_at else f"{TRUE_STEP}{step}")
+        event.summary.value.add(
+            tag=tag, simple_value=value, node_name="" if step == shown_at else f"{TRUE_STEP}{step}"
+        )
         self._file.add_event(event)

@@ -6,10 +6,10 @@ from rlbook.nets.dynamics import Dynamics
 from rlbook.nets.memory import Memory
 from rlbook.nets.mlp import MLP
 from rlbook.nets.optimizer import Adam
+from rlbook.nets.spatial import FullyConv, Relational
 from rlbook.nets.target import Target
 from rlbook.nets.temperature import Temperature
-from rlbook.nets.torsos import FullyConv, Relational, build_torso
-from rlbook.nets.turns import TurnActorCritic
+from rlbook.nets.torsos import build_torso
 
 __all__ = [
     "MLP",
@@ -23,7 +23,6 @@ __all__ = [
     "Relational",
     "Target",
     "Temperature",
-    "TurnActorCritic",
     "build_torso",
     "dueling",
 ]

@@ -1,7 +1,6 @@
 """A learned model of one step of an env."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from gymnasium.spaces import Box
@@ -12,26 +11,28 @@ from rlbook.batch import Batch
 from rlbook.envs import Spaces
 from rlbook.nets.mlp import MLP
 from rlbook.normalizers import RunningMoments
+from rlbook.trees import Tree
 
 
 class Dynamics(nn.Module):
-    """Predicts s' − s, the reward and whether the episode terminates, from a vector s and an agent's action.
+    """Predicts s' − s, the reward and the episode's termination, from a vector s and an action.
 
-    Inputs and targets are standardised. A step changes s only a little, so the difference is what there is to learn.
-    `rl.fit(model, data, epochs)` trains it.
+    A step changes s only a little, so the difference is what there is to learn. Inputs and targets
+    are standardised. `rl.fit(model, data, epochs)` trains it.
     """
 
     def __init__(self, spaces: Spaces, hidden: Sequence[int] = (64, 64)) -> None:
         super().__init__()
-        seen = spaces.observation
-        if not (isinstance(seen, Box) and len(seen.shape) == 1):
+        space = spaces.observation
+        if not (isinstance(space, Box) and len(space.shape) == 1):
             raise ValueError(
-                f"A dynamics model needs observations that are one vector, not {seen}. "
+                f"A dynamics model needs observations that are one vector, not {space}. "
                 "Wrap the env in gymnasium.wrappers.FlattenObservation."
             )
-        self.spaces, size = spaces, spaces.n_features
+        size = spaces.n_features
+        self.spaces = spaces
         self.inputs = RunningMoments(size, unit=spaces.units())
-        self.targets = RunningMoments(size + 1)
+        self.targets = RunningMoments(size + 1)  # the change in s, and the reward
         self.net = MLP(size + spaces.n_actions, *hidden, size + 2, gain=0.1, activation="silu")
 
     def prepare(self, data: Batch) -> None:
@@ -39,23 +40,34 @@ class Dynamics(nn.Module):
         self.inputs.update(data.obs)
         self.targets.update(_targets(data))
 
-    def forward(self, obs: Tensor, action: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """s' [..., F], the reward [...], and the chance [...] that the episode terminates."""
-        output = self._output(obs, action)
-        predicted = output[..., :-1] * self.targets.var.sqrt().float() + self.targets.mean.float()
-        return obs.float() + predicted[..., :-1], predicted[..., -1], output[..., -1].sigmoid()
+    def forward(self, obs: Tensor, action: Tree) -> tuple[Tensor, Tensor, Tensor]:
+        """s' [..., F], the reward [...], and the probability [...] that the episode terminates."""
+        standardized, termination_logit = self._predict(obs, action)
+        predicted = standardized * self.targets.var.sqrt().float() + self.targets.mean.float()
+        change = predicted[..., :-1]
+        reward = predicted[..., -1]
+        return obs.float() + change, reward, termination_logit.sigmoid()
 
     def loss(self, rows: Batch) -> dict[str, Tensor]:
-        """For each row, the squared errors in standardised units, and the cross-entropy of the termination."""
-        output = self._output(rows.obs, rows.action)
-        wanted = (_targets(rows) - self.targets.mean) / (self.targets.var + 1e-12).sqrt()
-        error = (output[..., :-1] - wanted.float()).square()
-        ending = binary_cross_entropy_with_logits(output[..., -1], rows.terminated.float(), reduction="none")
-        return {"state_loss": error[..., :-1].mean(-1), "reward_loss": error[..., -1], "termination_loss": ending}
+        """For each row, squared errors in standardised units, and the termination's cross-entropy."""
+        standardized, termination_logit = self._predict(rows.obs, rows.action)
+        target = (_targets(rows) - self.targets.mean) / (self.targets.var + 1e-12).sqrt()
+        error = (standardized - target.float()).square()
+        termination_loss = binary_cross_entropy_with_logits(
+            termination_logit, rows.terminated.float(), reduction="none"
+        )
+        return {
+            "state_loss": error[..., :-1].mean(-1),
+            "reward_loss": error[..., -1],
+            "termination_loss": termination_loss,
+        }
 
-    def _output(self, obs: Tensor, action: Any) -> Tensor:
-        return self.net(torch.cat([self.inputs(self.spaces.features(obs)), self.spaces.action_features(action)], -1))
+    def _predict(self, obs: Tensor, action: Tree) -> tuple[Tensor, Tensor]:
+        state = self.inputs(self.spaces.features(obs))
+        output = self.net(torch.cat([state, self.spaces.action_features(action)], -1))
+        return output[..., :-1], output[..., -1]
 
 
 def _targets(batch: Batch) -> Tensor:
-    return torch.cat([batch.next_obs.double() - batch.obs.double(), batch.reward.unsqueeze(-1).double()], -1)
+    change = batch.next_obs.double() - batch.obs.double()
+    return torch.cat([change, batch.reward.unsqueeze(-1).double()], -1)

@@ -6,49 +6,64 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rlbook.validation import suggest
+from rlbook._utils.checks import suggest
 
 
 class Memory(nn.Module):
-    """Reads inputs of the shape `inputs`, and gives each back with `width` more channels: what it remembers.
+    """Gives each input, of the shape `inputs`, back with `width` more channels: what it remembers.
 
-    A subclass writes `cell`, and sets `size`, the length of its memory. A memory of zeros is an empty one.
+    A subclass writes `cell`, and sets `size`, the length of its memory. A memory of zeros is empty.
     """
 
     size: int
 
     def __init__(self, inputs: tuple[int, ...], width: int) -> None:
         super().__init__()
-        self.inputs, self.outputs = inputs, (inputs[0] + width, *inputs[1:])
+        self.inputs = inputs
+        self.outputs = (inputs[0] + width, *inputs[1:])
 
     def cell(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """One step: the output [N, width, ...] and the new memory [N, size]."""
         raise NotImplementedError(f"{type(self).__name__} needs a method cell(self, x, memory).")
 
-    def forward(self, x: Tensor, memory: Tensor | None = None, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, memory: Tensor | None = None, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The outputs, and the memory after each row.
 
-        Without `first`, each row of x [..., *inputs] takes one step from its own row of `memory`. With `first` [T, B],
-        the rows are steps in time: the memory runs on from `memory[0]`, and is cleared where an episode starts.
+        Without `first`, each row of x [..., *inputs] takes one step from its own row of `memory`.
+        With `first` [T, B], the rows are steps in time: the memory runs on from `memory[0]`, and is
+        cleared where an episode starts.
         """
         rows = x.shape[: -len(self.inputs)]
-        memory = x.new_zeros(*rows, self.size) if memory is None else memory
+        if memory is None:
+            memory = x.new_zeros(*rows, self.size)
         if first is None:
             output, after = self.cell(x.reshape(-1, *self.inputs), memory.reshape(-1, self.size))
-            output, after = output.view(*rows, *output.shape[1:]), after.view(*rows, self.size)
+            output = output.view(*rows, *output.shape[1:])
+            after = after.view(*rows, self.size)
         else:
-            steps, state = [], memory[0]
-            for x_t, keep in zip(x.unbind(), (~first).unsqueeze(-1).to(x.dtype).unbind(), strict=True):
-                steps.append(self.cell(x_t, keep * state))
-                state = steps[-1][1]
-            output, after = (torch.stack(part) for part in zip(*steps, strict=True))
+            output, after = self._unroll(x, memory[0], first)
         return torch.cat([x, output], len(rows)), after
+
+    def _unroll(self, x: Tensor, memory: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        keep = (~first).unsqueeze(-1).to(x.dtype)
+        outputs = []
+        memories = []
+        for x_t, keep_t in zip(x.unbind(), keep.unbind(), strict=True):
+            output, memory = self.cell(x_t, keep_t * memory)
+            outputs.append(output)
+            memories.append(memory)
+        return torch.stack(outputs), torch.stack(memories)
 
 
 class GRU(Memory):
+    """A gated recurrent unit, whose memory is its output."""
+
     def __init__(self, inputs: tuple[int, ...], width: int) -> None:
         super().__init__(inputs, width)
-        self.size, self.gates = width, nn.GRUCell(inputs[0], width)
+        self.size = width
+        self.gates = nn.GRUCell(inputs[0], width)
 
     def cell(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.gates(x, memory)
@@ -56,11 +71,12 @@ class GRU(Memory):
 
 
 class LSTM(Memory):
-    """Its memory is h and c, end to end."""
+    """Long short-term memory. Its memory is h and c, end to end."""
 
     def __init__(self, inputs: tuple[int, ...], width: int) -> None:
         super().__init__(inputs, width)
-        self.size, self.gates = 2 * width, nn.LSTMCell(inputs[0], width)
+        self.size = 2 * width
+        self.gates = nn.LSTMCell(inputs[0], width)
         self.gates.bias_hh.data[width : 2 * width] += 1  # a forget gate that starts mostly open
 
     def cell(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,9 +94,11 @@ class ConvLSTM(Memory):
 
     def cell(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         hidden, cell = memory.unflatten(1, (-1, *self.inputs[1:])).chunk(2, 1)
-        write, keep, new, show = self.gates(torch.cat([x, hidden], 1)).chunk(4, 1)
-        cell = (keep + 1).sigmoid() * cell + write.sigmoid() * new.tanh()
-        hidden = show.sigmoid() * cell.tanh()
+        gates = self.gates(torch.cat([x, hidden], 1))
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+        kept = (forget_gate + 1).sigmoid() * cell  # with the 1, it starts mostly open
+        cell = kept + input_gate.sigmoid() * candidate.tanh()
+        hidden = output_gate.sigmoid() * cell.tanh()
         return hidden, torch.cat([hidden, cell], 1).flatten(1)
 
 
@@ -88,22 +106,37 @@ MEMORIES: dict[str, type[Memory]] = {"gru": GRU, "lstm": LSTM, "convlstm": ConvL
 MemoryChoice = str | Callable[[tuple[int, ...], int], Memory] | None
 
 
-def build_memory(name: MemoryChoice, inputs: tuple[int, ...], width: int | None) -> Memory:
-    """A memory by its name or class. With no `width`, it has 64 units, or 16 in each cell of a map."""
-    spatial = len(inputs) == 3
-    width = width or (16 if spatial else 64)
-    if not isinstance(name, str):
-        built = name(inputs, width) if callable(name) and not isinstance(name, nn.Module) else None
-        if not isinstance(built, Memory):
-            raise ValueError(
-                f"memory must be a name, or a subclass of rl.nets.Memory, not {name!r}. "
-                "To load an agent with a memory of your own, pass it again: rl.load(path, memory=MyMemory)."
-            )
-        return built
+def build_memory(choice: MemoryChoice, inputs: tuple[int, ...], width: int | None) -> Memory | None:
+    """A memory by its name or class. With no `width`, it has 64 units, or 16 per cell of a map."""
+    if choice is None:
+        if width:
+            raise ValueError(f"memory_size={width} needs a memory. Add memory='gru'.")
+        return None
+    is_map = len(inputs) == 3
+    width = width or (16 if is_map else 64)
+    if isinstance(choice, str):
+        return _named(choice, is_map)(inputs, width)
+
+    if callable(choice) and not isinstance(choice, nn.Module):
+        memory = choice(inputs, width)
+        if isinstance(memory, Memory):
+            return memory
+    raise ValueError(
+        f"memory must be a name, or a subclass of rl.nets.Memory, not {choice!r}. To load an agent "
+        "with a memory of your own, pass it again: rl.load(path, memory=MyMemory)."
+    )
+
+
+def _named(name: str, is_map: bool) -> type[Memory]:
     if name not in MEMORIES:
         raise ValueError(f"There is no memory {name!r}. {suggest(name, MEMORIES)}")
-    if spatial and name != "convlstm":
-        raise ValueError(f"This torso keeps its grid, and memory={name!r} would lose it. Use memory='convlstm'.")
-    if name == "convlstm" and not spatial:
-        raise ValueError("memory='convlstm' needs a torso that keeps its grid. Use torso='fullyconv' or 'relational'.")
-    return MEMORIES[name](inputs, width)
+    if is_map and name != "convlstm":
+        raise ValueError(
+            f"This torso keeps its grid, and memory={name!r} would lose it. Use memory='convlstm'."
+        )
+    if name == "convlstm" and not is_map:
+        raise ValueError(
+            "memory='convlstm' needs a torso that keeps its grid. "
+            "Use torso='fullyconv' or 'relational'."
+        )
+    return MEMORIES[name]

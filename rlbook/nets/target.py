@@ -1,4 +1,4 @@
-"""A copy of a network that lags behind it."""
+"""A target network: a copy that lags behind its source."""
 
 import copy
 from typing import Any, Self
@@ -12,17 +12,14 @@ class Target(nn.Module):
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
-        # Pruning leaves a computed weight in a layer, which deepcopy refuses. The copy computes its own when called.
-        held = (x for module in source.modules() for x in vars(module).values())
-        computed = {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
-        self.net = copy.deepcopy(source, computed).requires_grad_(False).eval()
+        self.net = _copy_of(source).requires_grad_(False).eval()
         # In plain lists, so that the source does not become a part of this module.
         self._source = [source]
         self._own: list[Tensor] = list(self.net.parameters())
         self._followed: list[Tensor] = list(source.parameters())
-        self._buffered = bool(list(source.buffers()))
+        self._has_buffers = bool(list(source.buffers()))
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Tensor) -> Any:
         return self.net(*inputs)
 
     def train(self, mode: bool = True) -> Self:
@@ -31,14 +28,26 @@ class Target(nn.Module):
 
     @torch.no_grad()
     def follow(self, tau: float = 1.0) -> None:
-        """θ' ← (1 − τ) θ' + τ θ. Buffers, such as a batch norm's statistics, are copied whole."""
-        torch._foreach_lerp_(self._own, self._followed, tau)
-        if self._buffered:
-            for own, theirs in zip(self.net.buffers(), self._source[0].buffers(), strict=True):
-                own.copy_(theirs)
+        """Polyak averaging: θ' ← (1 − τ) θ' + τ θ. Buffers, such as a batch norm's, are copied."""
+        for own, followed in zip(self._own, self._followed, strict=True):
+            own.lerp_(followed, tau)
+        if self._has_buffers:
+            (source,) = self._source
+            for own, followed in zip(self.net.buffers(), source.buffers(), strict=True):
+                own.copy_(followed)
 
     def is_stale(self, present: set[Tensor]) -> bool:
-        """Whether its source has been rebuilt or pruned, or has weights that are no longer among `present`."""
+        """Whether its source was rebuilt or pruned, or has weights that are not among `present`."""
         (source,) = self._source
         same_layers = source.state_dict().keys() == self.net.state_dict().keys()
         return not (same_layers and present.issuperset(self._followed))
+
+
+def _copy_of(source: nn.Module) -> nn.Module:
+    """Pruning leaves a computed weight in a layer, which deepcopy refuses unless given a copy."""
+    copies = {}
+    for module in source.modules():
+        for value in vars(module).values():
+            if isinstance(value, Tensor) and not value.is_leaf:
+                copies[id(value)] = value.detach().clone()
+    return copy.deepcopy(source, copies)

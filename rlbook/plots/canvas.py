@@ -31,7 +31,10 @@ def panels(*labels: tuple[str, ...], size: tuple[float, float] | None = None) ->
     """A figure with a panel for each `(x label, y label)` or `(x label, y label, title)`, up to three in a row."""
     columns = 2 if len(labels) == 4 else min(len(labels), 3)
     rows = -(-len(labels) // columns)
-    figure = Canvas(size or ((6.4, 8.8, 9.6)[columns - 1], 3.2 if rows == 1 else 2.7 * rows), layout="constrained")
+    figure = Canvas(
+        size or ((6.4, 8.8, 9.6)[columns - 1], 3.2 if rows == 1 else 2.7 * rows),
+        layout="constrained",
+    )
     for index, (x, y, *title) in enumerate(labels):
         ax = figure.add_subplot(rows, columns, index + 1, xlabel=x, ylabel=y, axisbelow=True)
         ax.set_title("".join(title), fontsize=10.5)
@@ -50,7 +53,9 @@ def figure_of(drawing: Any) -> Figure:
     """The figure behind a figure, its axes, or a list of them."""
     first = drawing[0] if isinstance(drawing, Sequence) and drawing else drawing
     if not isinstance(first, Figure | Axes):
-        raise ValueError(f"Expected a matplotlib figure or axes, not {drawing!r}. Return what rl.plots.axes gave you.")
+        raise ValueError(
+            f"Expected a matplotlib figure or axes, not {drawing!r}. Return what rl.plots.axes gave you."
+        )
     return first.figure  # type: ignore[return-value]
 
 
@@ -59,11 +64,23 @@ def _add_legend(figure: Figure) -> None:
     if figure.legends or any(ax.get_legend() for ax in figure.axes):
         return
     labelled = [ax for ax in figure.axes if ax.get_legend_handles_labels()[0]]
-    entries = [entry for ax in labelled for entry in zip(*ax.get_legend_handles_labels(), strict=True)]
+    entries = [
+        entry for ax in labelled for entry in zip(*ax.get_legend_handles_labels(), strict=True)
+    ]
     handles = {label: handle for handle, label in entries}
-    looks = {(label, f"{h.get_color()}{h.get_linestyle()}" if isinstance(h, Line2D) else label) for h, label in entries}
+    looks = {
+        (label, f"{h.get_color()}{h.get_linestyle()}" if isinstance(h, Line2D) else label)
+        for h, label in entries
+    }
     if len(entries) > len(handles) == len(looks) == len({look for _, look in looks}):
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, fontsize=9, frameon=False)
+        figure.legend(
+            handles.values(),
+            handles,
+            loc="outside lower center",
+            ncols=4,
+            fontsize=9,
+            frameon=False,
+        )
     else:
         for ax in labelled:
             ax.legend(fontsize=9, framealpha=0.8)
@@ -86,7 +103,9 @@ def in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-def display_png(png: bytes, width: int, alt: str, *, widget: Any = None, **display_options: Any) -> Any:
+def display_png(
+    png: bytes, width: int, alt: str, *, widget: Any = None, **display_options: Any
+) -> Any:
     """Show a picture. With a widget too, a live notebook shows the widget and a static viewer the picture."""
     from IPython.display import display
 
@@ -95,7 +114,9 @@ def display_png(png: bytes, width: int, alt: str, *, widget: Any = None, **displ
     data = {"image/png": png, "text/plain": f"Figure: {alt}"}
     if widget is not None:
         data = widget._repr_mimebundle_() | data
-    return display(data, metadata={"image/png": {"alt": alt, "width": width}}, raw=True, **display_options)
+    return display(
+        data, metadata={"image/png": {"alt": alt, "width": width}}, raw=True, **display_options
+    )
 
 
 def show(drawing: Drawing, *, alt: str) -> None:

@@ -43,11 +43,17 @@ def as_stored(series: Series, stretch: float) -> Series:
     return series.binned(np.arange(stretch, series.steps[-1] + stretch, stretch))
 
 
-def curves(runs: History | Mapping[str, History], metric: str = "episode_return", *, ax: Axes | None = None) -> Axes:
+def curves(
+    runs: History | Mapping[str, History], metric: str = "episode_return", *, ax: Axes | None = None
+) -> Axes:
     """A running mean of `metric`, for one history or for several by name."""
     named = {"": runs} if isinstance(runs, History) else runs
-    if not isinstance(named, Mapping) or not all(isinstance(history, Mapping) for history in named.values()):
-        raise ValueError(f"curves takes a history, or a dict of them by name, not {runs!r}. rl.read_history reads one.")
+    if not isinstance(named, Mapping) or not all(
+        isinstance(history, Mapping) for history in named.values()
+    ):
+        raise ValueError(
+            f"curves takes a history, or a dict of them by name, not {runs!r}. rl.read_history reads one."
+        )
     ax = step_axes(metric, ax)
     for index, (name, history) in enumerate(named.items()):
         line = trend(history[metric])
@@ -70,11 +76,26 @@ def bands(
         index = study.arms.index(arm)  # so an arm keeps its colour in every figure
         color = COLORS[index % 6]
         ax.fill_between(steps, values.min(0), values.max(0), color=color, alpha=0.18, linewidth=0)
-        ax.plot(steps, values.mean(0), color=color, linestyle=DASHES[index % 4], label=f"{arm} ({len(values)} seeds)")
-    for index, (name, history) in enumerate(({"your run": own} if isinstance(own, History) else own or {}).items()):
+        ax.plot(
+            steps,
+            values.mean(0),
+            color=color,
+            linestyle=DASHES[index % 4],
+            label=f"{arm} ({len(values)} seeds)",
+        )
+    for index, (name, history) in enumerate(
+        ({"your run": own} if isinstance(own, History) else own or {}).items()
+    ):
         if len(series := history[metric]):
             line = as_stored(series, steps[0])
-            ax.plot(line.steps, line.values, color="black", linewidth=1.2, linestyle=DASHES[index % 4], label=name)
+            ax.plot(
+                line.steps,
+                line.values,
+                color="black",
+                linewidth=1.2,
+                linestyle=DASHES[index % 4],
+                label=name,
+            )
     return ax
 
 

@@ -11,7 +11,12 @@ from rlbook.plots.canvas import axes
 
 
 def grid_values(
-    grid: GridWorld, values: Any, policy: Any = None, *, limit: float | None = None, ax: Axes | None = None
+    grid: GridWorld,
+    values: Any,
+    policy: Any = None,
+    *,
+    limit: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Colour and print `values` [S]: blue above 0, red below, and full strength at ±`limit`.
 
@@ -21,7 +26,9 @@ def grid_values(
     height, width = grid.shape
     values = torch.as_tensor(values).numpy(force=True)
     if values.shape != (height * width,):
-        raise ValueError(f"values must have shape [{height * width}], one per state, not {list(values.shape)}.")
+        raise ValueError(
+            f"values must have shape [{height * width}], one per state, not {list(values.shape)}."
+        )
     floor = np.array([cell in ".S" for cell in grid.cells])
     limit = limit or float(np.abs(values[floor]).max()) or 1.0
     shown = np.ma.masked_where(~floor, values.clip(-limit, limit)).reshape(grid.shape)
@@ -34,13 +41,22 @@ def grid_values(
         if not floor[state]:
             color = "#555555" if cell == "#" else "#B3E2D5" if grid.rewards[cell] > 0 else "#F7E2B3"
             ax.fill_between([x - 0.5, x + 0.5], y - 0.5, y + 0.5, color=color, linewidth=0)
-            ax.text(x, y, "" if cell == "#" else f"{cell}\n{grid.rewards[cell]:+g}", ha="center", va="center", size=8)
+            ax.text(
+                x,
+                y,
+                "" if cell == "#" else f"{cell}\n{grid.rewards[cell]:+g}",
+                ha="center",
+                va="center",
+                size=8,
+            )
             continue
         text = f"{values[state]:.{2 if limit < 10 else 0}f}"
         ax.text(x, y + 0.36 * (policy is not None), text, ha="center", va="center", size=8)
         if cell == "S":
             ax.text(x - 0.44, y - 0.42, "S", va="top", size=8, weight="bold")
-        for (down, right), chance in zip(MOVES, () if policy is None else policy[state], strict=False):
+        for (down, right), chance in zip(
+            MOVES, () if policy is None else policy[state], strict=False
+        ):
             if chance > 0.05:
                 length, head = 0.1 + 0.18 * chance, 0.05 + 0.09 * chance
                 ax.arrow(
@@ -48,7 +64,10 @@ def grid_values(
                     head_width=head, head_length=head, length_includes_head=True, color="black", linewidth=0.6,
                 )  # fmt: skip
     ax.set(
-        xlabel=ax.get_xlabel() or "column", ylabel=ax.get_ylabel() or "row", xticks=range(width), yticks=range(height)
+        xlabel=ax.get_xlabel() or "column",
+        ylabel=ax.get_ylabel() or "row",
+        xticks=range(width),
+        yticks=range(height),
     )
     ax.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
     ax.grid(False)

@@ -7,25 +7,31 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from rlbook._utils.checks import name_of
 from rlbook.plots.canvas import COLORS, GREY, axes
 from rlbook.plots.curves import DASHES
 from rlbook.studies import Estimate, Study, estimate, improvement, iqm
-from rlbook.validation import name_of
 
 Scores = Study | Mapping[str, Any]
 
 
-def estimates(scores: Scores, statistic: Callable[[np.ndarray], Any] = iqm, *, ax: Axes | None = None) -> Axes:
+def estimates(
+    scores: Scores, statistic: Callable[[np.ndarray], Any] = iqm, *, ax: Axes | None = None
+) -> Axes:
     """Each agent's `statistic`, in its 95% stratified bootstrap interval. Give a study, or score tables by name."""
     found = {name: estimate(table, statistic) for name, table in _named(scores).items()}
     name = "interquartile mean" if statistic is iqm else name_of(statistic)
     return _bars(found, f"{name} of the scores, with 95% interval", ax)
 
 
-def improvements(scores: Scores, pairs: Sequence[tuple[str, str]] | None = None, *, ax: Axes | None = None) -> Axes:
+def improvements(
+    scores: Scores, pairs: Sequence[tuple[str, str]] | None = None, *, ax: Axes | None = None
+) -> Axes:
     """For each pair of agents, the probability that a run of the first beats a run of the second."""
     named = _named(scores)
-    found = {f"{a} over {b}": improvement(named[a], named[b]) for a, b in pairs or combinations(named, 2)}
+    found = {
+        f"{a} over {b}": improvement(named[a], named[b]) for a, b in pairs or combinations(named, 2)
+    }
     ax = _bars(found, "probability of improvement, with 95% interval", ax)
     ax.axvline(0.5, color=GREY, linestyle=":")
     ax.set_xlim(-0.02, 1.02)
@@ -43,7 +49,9 @@ def profiles(scores: Scores, *, ax: Axes | None = None) -> Axes:
 
 
 def _named(scores: Scores) -> Mapping[str, Any]:
-    return {arm: scores.table([arm]) for arm in scores.arms} if isinstance(scores, Study) else scores
+    return (
+        {arm: scores.table([arm]) for arm in scores.arms} if isinstance(scores, Study) else scores
+    )
 
 
 def _bars(found: Mapping[str, Estimate], label: str, ax: Axes | None) -> Axes:

@@ -4,14 +4,19 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from rlbook.agent import Agent
+from rlbook._utils.checks import suggest
+from rlbook.agents.base.agent import Agent
 from rlbook.history import History, Series
 from rlbook.plots.canvas import COLORS, display_png, in_notebook, panels, to_png
 from rlbook.plots.curves import as_stored, bands, label_of, step_axes, trend
 from rlbook.studies import Study
-from rlbook.validation import suggest
 
-SETTINGS = ("epsilon", "alpha", "lr", "lam")  # these have no noise, so a running mean would only lag behind them
+SETTINGS = (
+    "epsilon",
+    "alpha",
+    "lr",
+    "lam",
+)  # these have no noise, so a running mean would only lag behind them
 
 
 class Live:
@@ -21,7 +26,9 @@ class Live:
     the result in `figure`.
     """
 
-    def __init__(self, *metrics: str, study: Study | None = None, arms: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, *metrics: str, study: Study | None = None, arms: Sequence[str] | None = None
+    ) -> None:
         self.metrics = metrics or ("episode_return",)
         self.axes = panels(*[("", "")] * len(self.metrics))
         self.figure = self.axes[0].figure
@@ -31,8 +38,12 @@ class Live:
             if study is not None:
                 bands(study, metric, arms=arms, ax=ax)
             color = COLORS[0] if study is None else "black"
-            (points,) = ax.plot([], [], ".", color=color, alpha=0.25, markersize=4, markeredgewidth=0)
-            (line,) = ax.plot([], [], color=color, linewidth=1.3, label=None if study is None else "your run")
+            (points,) = ax.plot(
+                [], [], ".", color=color, alpha=0.25, markersize=4, markeredgewidth=0
+            )
+            (line,) = ax.plot(
+                [], [], color=color, linewidth=1.3, label=None if study is None else "your run"
+            )
             self._lines.append((points, line))
         self._stretch = study.curves((arms or study.arms)[0], self.metrics[0])[0][0] if study else 0
         self._handle: Any = None
@@ -41,7 +52,9 @@ class Live:
     def __call__(self, agent: Agent) -> None:
         for metric in self.metrics:
             if metric not in agent.history and _has_learned(agent):
-                raise ValueError(f"{type(agent).__name__} records no {metric!r}. {suggest(metric, agent.history)}")
+                raise ValueError(
+                    f"{type(agent).__name__} records no {metric!r}. {suggest(metric, agent.history)}"
+                )
         if (start := time.monotonic()) >= self._due:
             if in_notebook():
                 self._draw(agent)
@@ -75,7 +88,9 @@ class Live:
         names = ", ".join(map(label_of, self.metrics))
         alt = f"Training curves of {type(agent).__name__} over {agent.steps:,} env steps: {names}."
         target = (
-            {"display_id": True} if self._handle is None else {"display_id": self._handle.display_id, "update": True}
+            {"display_id": True}
+            if self._handle is None
+            else {"display_id": self._handle.display_id, "update": True}
         )
         self._handle = display_png(*to_png(self.axes), alt, **target) or self._handle
 

@@ -3,32 +3,44 @@
 import json
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 
 from rlbook.batch import as_array
-from rlbook.trees import Path, flatten, unflatten
+from rlbook.trees import Path, Tree, flatten, unflatten
 
 
-def to_columns(name: str, tree: Any) -> dict[str, np.ndarray]:
-    """A lone tensor keeps the name. Each leaf of a tree adds its path to it, as in obs["camera", 0]."""
+def to_columns(name: str, tree: Tree) -> dict[str, np.ndarray]:
+    """A lone tensor keeps the name. Each leaf of a tree adds its path, as in obs["camera", 0]."""
     if isinstance(tree, torch.Tensor):
         return {name: as_array(tree)}
     return {name + json.dumps(path): as_array(leaf) for path, leaf in flatten(tree).items()}
 
 
-def columns_of(name: str, arrays: Mapping[str, Any]) -> list[str]:
+def columns_of(name: str, arrays: Mapping[str, object]) -> list[str]:
     """The names that `to_columns` gave to the leaves of `name`."""
-    return [name] if name in arrays else [key for key in arrays if key.startswith(f"{name}[")]
+    if name in arrays:
+        return [name]
+    return [column for column in arrays if column.startswith(f"{name}[")]
 
 
-def to_tree(leaves: Mapping[str, np.ndarray]) -> Any:
+def to_tree(columns: Mapping[str, np.ndarray]) -> Tree:
     """The inverse of `to_columns`."""
-    return unflatten({_path(key): torch.from_numpy(array) for key, array in leaves.items()})
+    return unflatten({_path(name): torch.from_numpy(array) for name, array in columns.items()})
+
+
+def extras_in(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns that are named "extras/NAME", by NAME."""
+    return {
+        name.removeprefix("extras/"): array
+        for name, array in columns.items()
+        if name.startswith("extras/")
+    }
 
 
 @cache
-def _path(key: str) -> Path:
-    return tuple(json.loads(key[key.index("[") :])) if "[" in key else ()
+def _path(column: str) -> Path:
+    if "[" not in column:
+        return ()
+    return tuple(json.loads(column[column.index("[") :]))

@@ -11,15 +11,18 @@ SMALLEST_FRAME = 256  # bytes; for less, a reference costs about as much as it s
 
 
 class Frames:
-    """Swaps uint8 images for references to their frames. Equal frames in neighbouring rows become the same object.
+    """Swaps uint8 images for references to their frames, each a `bytes` object.
 
-    A frame lives for as long as some row refers to it. So there is nothing to track at an episode's start, at a break
-    or when the ring wraps round, and any way of stacking or padding comes back exactly.
+    Equal frames in neighbouring rows become the same object, which lives for as long as some row
+    refers to it. So there is nothing to track at an episode's start, at a break or when the ring
+    wraps round, and any way of stacking or padding comes back exactly.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape, stacked = shape, len(shape) > 2 and shape[0] <= min(shape[1:3])
-        self.count = shape[0] if stacked and math.prod(shape[1:]) >= SMALLEST_FRAME else 1
+        self.shape = shape
+        is_stack = len(shape) > 2 and shape[0] <= min(shape[1:3])
+        worth_splitting = is_stack and math.prod(shape[1:]) >= SMALLEST_FRAME
+        self.count = shape[0] if worth_splitting else 1  # frames in an image
         self._recent: dict[bytes, bytes] = {}
 
     @staticmethod
@@ -34,17 +37,23 @@ class Frames:
                 f"This replay holds uint8 images {list(self.shape)}, but the batch has {obs.dtype} "
                 f"{list(obs.shape[2:])}. Use a new replay for it."
             )
-        known, packed = dict(self._recent), []
-        for images in (obs, next_obs):
-            frames = map(np.ndarray.tobytes, images.reshape(-1, math.prod(self.shape) // self.count))
-            references = np.array([known.setdefault(frame, frame) for frame in frames], object)
-            packed.append(references.reshape(*obs.shape[:2], self.count))
-        self._recent = {frame: frame for frame in packed[1][-1].flat}
-        return packed[0], packed[1]
+        known = dict(self._recent)
+        references = self._references(obs, known)
+        next_references = self._references(next_obs, known)
+        # The next batch starts with the frames that this one ends with.
+        self._recent = {frame: frame for frame in next_references[-1].flat}
+        return references, next_references
 
     def unpack(self, references: np.ndarray) -> np.ndarray:
         """The images [N, *shape] of references [N, count]."""
-        return np.frombuffer(bytearray().join(references.flat), np.uint8).reshape(-1, *self.shape)
+        joined = bytearray().join(references.flat)
+        return np.frombuffer(joined, np.uint8).reshape(-1, *self.shape)
+
+    def _references(self, images: np.ndarray, known: dict[bytes, bytes]) -> np.ndarray:
+        frame_size = math.prod(self.shape) // self.count
+        frames = (frame.tobytes() for frame in images.reshape(-1, frame_size))
+        shared = [known.setdefault(frame, frame) for frame in frames]
+        return np.array(shared, object).reshape(*images.shape[:2], self.count)
 
 
 def distinct(*references: np.ndarray) -> dict[bytes, int]:
@@ -56,11 +65,15 @@ def distinct(*references: np.ndarray) -> dict[bytes, int]:
     return numbers
 
 
-def to_tensors(references: Mapping[str, np.ndarray]) -> tuple[Tensor, dict[str, Tensor]]:
-    """For a checkpoint: a table of the different frames, and each array of references as rows of that table."""
+def to_table(references: Mapping[str, np.ndarray]) -> tuple[Tensor, dict[str, Tensor]]:
+    """For a checkpoint: a table of the different frames, and the references as its row numbers."""
     numbers = distinct(*references.values())
     table = torch.frombuffer(bytearray().join(numbers), dtype=torch.uint8).view(len(numbers), -1)
-    return table, {name: torch.tensor([numbers[x] for x in a.flat]).view(a.shape) for name, a in references.items()}
+    rows = {
+        name: torch.tensor([numbers[frame] for frame in array.flat]).view(array.shape)
+        for name, array in references.items()
+    }
+    return table, rows
 
 
 def from_table(table: Tensor) -> np.ndarray:

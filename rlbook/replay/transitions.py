@@ -2,96 +2,93 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from rlbook.batch import Batch, as_array
-from rlbook.options import RULES
 from rlbook.replay import frames
-from rlbook.replay.columns import columns_of, to_columns, to_tree
+from rlbook.replay.columns import columns_of, extras_in, to_columns, to_tree
 from rlbook.replay.frames import Frames
 from rlbook.replay.store import Arrays, Store
-from rlbook.trees import tree_map
-from rlbook.validation import whole_number
+from rlbook.rules import Count, Fraction
+from rlbook.trees import Tree, tree_map
+
+UNKNOWN = -1  # the episode and step of a row from a checkpoint of version 1
 
 
 class Transitions(NamedTuple):
-    """A sample of N transitions. Each field is [N, ...], and the TD target is `reward + discount * V(next_obs)`.
+    """A sample of N transitions, each field [N, ...]. The TD target is reward + discount V(s').
 
-    reward, next_obs  over k steps: the discounted sum of the rewards, and the observation after the last.
+    reward, next_obs  over k steps: the discounted sum of the rewards, and the observation after.
     discount          γ^k, or 0 where the episode terminated.
-    weight            what to multiply each loss by, to make up for how it was drawn. 1 in uniform replay.
-    slot              where each is stored, for `reprioritize`.
+    weight            what to multiply each loss by, to make up for how it was drawn. 1 if uniform.
+    slot              where each is stored, for the replay's `reprioritize`, `extras` and `place`.
     """
 
-    obs: Any
-    action: Any
+    obs: Tree
+    action: Tree
     reward: Tensor
-    next_obs: Any
+    next_obs: Tree
     discount: Tensor
     weight: Tensor
     slot: Tensor
 
     def batch(self) -> Batch:
-        """The sample as a Batch [N, 1], in which a discount of 0 is a termination, and each row stands alone."""
-        ended = self.discount == 0
-        fields = {name: getattr(self, name) for name in ("obs", "action", "reward", "next_obs")}
-        return Batch(**tree_map(lambda x: x.unsqueeze(1), fields | {"terminated": ended, "truncated": ~ended}))
+        """The sample as a Batch [N, 1] of one-step episodes. A discount of 0 is a termination."""
+        terminated = self.discount == 0
+        fields = {
+            "obs": self.obs,
+            "action": self.action,
+            "reward": self.reward,
+            "next_obs": self.next_obs,
+            "terminated": terminated,
+            "truncated": ~terminated,
+        }
+        return Batch(**tree_map(lambda x: x.unsqueeze(1), fields))
 
 
 class Replay(Store):
     """The latest `capacity` transitions, from any number of copies.
 
-    A sample spans `n_step` steps, or fewer where the episode ended, was abandoned, or has not yet gone that far.
-    Each row notes how far ahead its successor lies. The successor is newer, so it is never replaced first.
-    uint8 images cost one frame a row, however many are stacked along their first axis.
+    A sample spans `n_step` steps, or fewer where the episode ended, was abandoned, or has not yet
+    gone that far. uint8 images cost one frame a row, however many are stacked on their first axis.
+    `len` counts the transitions held.
     """
 
     def __init__(self, capacity: int, *, gamma: float = 0.99, n_step: int = 1) -> None:
         super().__init__(capacity)
-        self.gamma, self.n_step = RULES["gamma"]("gamma", gamma), whole_number("n_step", n_step)
+        self.gamma = Fraction("gamma", gamma)
+        self.n_step = Count("n_step", n_step)
         self._open = np.zeros(0, bool)  # by copy: its newest row did not end an episode
-        self._frames: dict[str, Frames] = {}  # by the name of each image in `obs`
-
-    @property
-    def nbytes(self) -> int:
-        held = (self._held(name, f"next_{name}").values() for name in self._frames)
-        return super().nbytes + sum(sys.getsizeof(frame) for arrays in held for frame in frames.distinct(*arrays))
+        self._episodes = 0  # how many have begun
+        self._frames: dict[str, Frames] = {}  # by the column of each image in `obs`
 
     def add(self, batch: Batch) -> None:
         """Store a batch [T, B], in order of time."""
-        rows = to_columns("obs", batch.obs) | to_columns("next_obs", batch.next_obs)
-        seen = columns_of("obs", rows)
-        if not self.arrays:
-            self._frames = {name: Frames(rows[name].shape[2:]) for name in seen if Frames.suit(rows[name])}
-        for name in self._frames.keys() & rows.keys():
-            rows[name], rows[f"next_{name}"] = self._frames[name].pack(rows[name], rows[f"next_{name}"])
-        rows |= to_columns("action", batch.action)
-        rows["reward"] = as_array(batch.reward).astype(np.float32, copy=False)
-        rows["terminated"] = as_array(batch.terminated)
-        if batch.elapsed is not None:
-            rows["elapsed"] = as_array(batch.elapsed).astype(np.float32)
-        rows["ahead"] = np.zeros(rows["reward"].shape, np.int32)
-        if self.n_step == 1:
-            self._append(_flat(rows), self._admit)
-            return
+        rows = self._columns(batch)
+        last = as_array(batch.last)
+        copies = batch.shape[1]
+        previous = np.arange(self.written - copies, self.written)  # each copy's newest row so far
 
-        copies, start, was_open = batch.shape[1], self.written, self._open
-        going, fresh = ~as_array(batch.last), as_array(batch.first)
-        rows["ahead"][:-1] = copies * (going[:-1] & ~fresh[1:])
-        self._open = np.zeros(0, bool)  # until the rows are in
-        self._append(_flat(rows), self._admit)
-        if len(was_open) == copies:
-            before = np.arange(start - copies, start)
-            held, before = before >= self.written - self.slots, before % self.slots
-            # The observations must meet too, since the caller may have left a batch out.
-            equal = (self.arrays[f"next_{name}"][before] == rows[name][0] for name in seen)
-            meet = np.all([x.reshape(copies, -1).all(1) for x in equal], 0)
-            self.arrays["ahead"][before[held & was_open & ~fresh[0] & meet]] = copies
-        self._open = going[-1]
+        # A row continues the one before it, unless an episode ended or was abandoned in between.
+        continues = ~as_array(batch.first)
+        continues[1:] &= ~last[:-1]
+        continues[0] &= self._meets(previous, rows)
+        rows |= self._places(continues, previous)
+
+        # `ahead` says how many rows later the successor is stored, or 0. A successor is newer, so
+        # it is never replaced first.
+        rows["ahead"] = np.zeros(last.shape, np.int32)
+        rows["ahead"][:-1] = copies * continues[1:]
+
+        self._open = np.zeros(0, bool)  # in case of an interrupt, until the rows are in
+        self._append(self._with_all_extras(_flattened(rows)), self._on_new_rows)
+        linked = previous[continues[0] & (previous >= self.written - self.slots)]
+        self.arrays["ahead"][linked % self.slots] = copies
+        self._open = ~last[-1]
 
     def sample(self, size: int, rng: Generator | None = None) -> Transitions:
         """`size` transitions, drawn uniformly with replacement."""
@@ -99,49 +96,167 @@ class Replay(Store):
 
     def read(self, slots: np.ndarray) -> Transitions:
         """The transitions that start in these slots, with weights of 1."""
-        rows, end = self.arrays, slots
-        reward, discount = rows["reward"][slots], self._discount(slots)
+        reward = self.arrays["reward"][slots]
+        discount = self._discount(slots)
+        end = slots
         for _ in range(self.n_step - 1):
-            ahead = rows["ahead"][end]
-            end, goes_on = (end + ahead) % self.slots, ahead > 0
-            reward += goes_on * discount * rows["reward"][end]
+            ahead = self.arrays["ahead"][end]
+            goes_on = ahead > 0
+            end = (end + ahead) % self.slots
+            reward += goes_on * discount * self.arrays["reward"][end]
             discount = np.where(goes_on, discount * self._discount(end), discount)
-        total, *rest = map(torch.from_numpy, (reward, discount, np.ones_like(reward), slots))
-        obs, action, next_obs = self._take("obs", slots), self._take("action", slots), self._take("next_obs", end)
-        return Transitions(obs, action, total, next_obs, *rest)
+        return Transitions(
+            obs=self._field("obs", slots),
+            action=self._field("action", slots),
+            reward=torch.from_numpy(reward),
+            next_obs=self._field("next_obs", end),
+            discount=torch.from_numpy(discount),
+            weight=torch.from_numpy(np.ones_like(reward)),
+            slot=torch.from_numpy(slots),
+        )
 
-    def _take(self, field: str, slots: np.ndarray) -> Any:
-        if field in self.arrays and not self._frames:
-            return torch.from_numpy(self.arrays[field].take(slots, 0))
-        leaves = {name: self.arrays[name].take(slots, 0) for name in columns_of(field, self.arrays)}
-        images = {name: packer for name in leaves if (packer := self._frames.get(name.removeprefix("next_")))}
-        return to_tree(leaves | {name: packer.unpack(leaves[name]) for name, packer in images.items()})
+    def extras(self, slot: Tensor) -> dict[str, Tensor]:
+        """The `batch.extras` of a sample's rows. One that a row's batch lacked is 0."""
+        slots = as_array(slot)
+        return {name: torch.from_numpy(x[slots]) for name, x in extras_in(self.arrays).items()}
+
+    def place(self, slot: Tensor) -> tuple[Tensor, Tensor]:
+        """For a sample's rows, a number that tells their episode, and their step in it from 0.
+
+        After a break in what was stored, the rest counts as a new episode. Both are −1 for rows
+        that rlbook 1.0.0 saved.
+        """
+        slots = as_array(slot)
+        episode = torch.from_numpy(self.arrays["episode"][slots])
+        step = torch.from_numpy(self.arrays["step"][slots])
+        return episode.long(), step.long()
 
     def reprioritize(self, slot: Tensor, error: Tensor) -> None:
         """Take note of a sample's TD errors. Uniform replay has no use for them."""
 
+    @property
+    def nbytes(self) -> int:
+        total = super().nbytes
+        for name in self._frames:
+            total += sum(map(sys.getsizeof, frames.distinct(*self._references(name).values())))
+        return total
+
     def state(self) -> dict[str, Tensor]:
         state = super().state()
         for name, packer in self._frames.items():
-            state[f"frames/{name}"], numbers = frames.to_tensors(self._held(name, f"next_{name}"))
-            state |= {f"rows/{key}": x for key, x in numbers.items()} | {f"shape/{name}": torch.tensor(packer.shape)}
+            table, row_numbers = frames.to_table(self._references(name))
+            state[f"frames/{name}"] = table
+            state[f"shape/{name}"] = torch.tensor(packer.shape)
+            state |= {f"rows/{column}": numbers for column, numbers in row_numbers.items()}
         return state
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
+        if "rows/reward" in state and "rows/episode" not in state:
+            unknown = torch.full_like(state["rows/reward"], UNKNOWN, dtype=torch.int32)
+            state = {**state, "rows/episode": unknown, "rows/step": unknown}
         super().restore(state)
-        self._open, self._frames = np.zeros(0, bool), {}
-        for name in (key.removeprefix("frames/") for key in state if key.startswith("frames/")):
-            table = frames.from_table(state[f"frames/{name}"])
+        self._open = np.zeros(0, bool)
+        self._episodes = int(self.arrays["episode"].max()) + 1 if self.arrays else 0
+        self._frames = {}
+        for name in [key.removeprefix("frames/") for key in state if key.startswith("frames/")]:
             self._frames[name] = Frames(tuple(state[f"shape/{name}"].tolist()))
-            self.arrays |= {key: table[self.arrays[key]] for key in (name, f"next_{name}")}
+            table = frames.from_table(state[f"frames/{name}"])
+            for column in (name, f"next_{name}"):
+                self.arrays[column] = table[self.arrays[column]]
 
-    def _admit(self, slots: np.ndarray) -> None:
-        """Called with the slots of new rows."""
+    def _on_new_rows(self, slots: np.ndarray) -> None:
+        """For a subclass: it is called with the slots that new rows went to."""
+
+    def _columns(self, batch: Batch) -> Arrays:
+        """The batch as named arrays [T, B, ...], with references in place of its images."""
+        rows = to_columns("obs", batch.obs) | to_columns("next_obs", batch.next_obs)
+        if not self.arrays:
+            images = [name for name in columns_of("obs", rows) if Frames.suit(rows[name])]
+            self._frames = {name: Frames(rows[name].shape[2:]) for name in images}
+        for name in self._frames.keys() & rows.keys():
+            next_name = f"next_{name}"
+            rows[name], rows[next_name] = self._frames[name].pack(rows[name], rows[next_name])
+
+        rows |= to_columns("action", batch.action)
+        rows["reward"] = as_array(batch.reward).astype(np.float32, copy=False)
+        rows["terminated"] = as_array(batch.terminated)
+        if batch.elapsed is not None:
+            rows["elapsed"] = as_array(batch.elapsed).astype(np.float32)
+        return rows | {f"extras/{name}": as_array(x) for name, x in batch.extras.items()}
+
+    def _meets(self, previous: np.ndarray, rows: Arrays) -> np.ndarray:
+        """By copy, whether the new rows start where the `previous` ones left an episode open."""
+        copies = len(previous)
+        if len(self._open) != copies:
+            return np.zeros(copies, bool)
+        meets = self._open & (previous >= self.written - self.slots)
+        # The observations must agree too, since the caller may have left a batch out.
+        for name in columns_of("obs", rows):
+            stored = self.arrays.get(f"next_{name}")
+            if stored is None or stored.shape[1:] != rows[name].shape[2:]:
+                return np.zeros(copies, bool)  # `_append` refuses such rows, and says why
+            equal = stored[previous % self.slots] == rows[name][0]
+            meets &= equal.reshape(copies, -1).all(1)
+        return meets
+
+    def _places(self, continues: np.ndarray, previous: np.ndarray) -> Arrays:
+        """The episode and the step of each new row, [T, B]."""
+        old_episode = old_step = np.zeros(len(previous), np.int32)
+        if continues[0].any():
+            old_episode = self.arrays["episode"][previous % self.slots]
+            old_step = self.arrays["step"][previous % self.slots]
+        number = self._episodes - 1 + (~continues).cumsum().reshape(continues.shape)
+        self._episodes = int(number[-1, -1]) + 1
+
+        # Numbers and start times only grow, so a running maximum carries the latest down a column.
+        time = np.arange(len(continues))[:, None]
+        episode = np.maximum.accumulate(np.where(continues, old_episode, number))
+        start = np.maximum.accumulate(np.where(continues, -1 - old_step, time))
+        return {"episode": episode.astype(np.int32), "step": (time - start).astype(np.int32)}
+
+    def _with_all_extras(self, rows: Arrays) -> Arrays:
+        """Extras may come and go, as after a warm-up. Rows that lack one get zeros."""
+        if not self.arrays:
+            return rows
+        for name in extras_in(self.arrays | rows):
+            column = f"extras/{name}"
+            if column not in rows:
+                rows[column] = _zeros_like(self.arrays[column], len(rows["reward"]))
+            if column not in self.arrays:
+                self.arrays[column] = _zeros_like(rows[column], len(self.arrays["reward"]))
+            dtype = np.promote_types(self.arrays[column].dtype, rows[column].dtype)
+            self.arrays[column] = self.arrays[column].astype(dtype, copy=False)
+            rows[column] = rows[column].astype(dtype, copy=False)
+        return rows
+
+    def _field(self, field: str, slots: np.ndarray) -> Tree:
+        if field in self.arrays and not self._frames:  # the usual case: one plain array
+            return torch.from_numpy(self.arrays[field].take(slots, 0))
+        leaves = {}
+        for name in columns_of(field, self.arrays):
+            leaves[name] = self.arrays[name].take(slots, 0)
+            if packer := self._frames.get(name.removeprefix("next_")):
+                leaves[name] = packer.unpack(leaves[name])
+        return to_tree(leaves)
 
     def _discount(self, slots: np.ndarray) -> np.ndarray:
-        gamma, elapsed = np.float32(self.gamma), self.arrays.get("elapsed")
-        return ~self.arrays["terminated"][slots] * (gamma if elapsed is None else gamma ** elapsed[slots])
+        gamma = np.float32(self.gamma)
+        goes_on = ~self.arrays["terminated"][slots]
+        if "elapsed" in self.arrays:
+            return goes_on * gamma ** self.arrays["elapsed"][slots]
+        return goes_on * gamma
+
+    def _references(self, name: str) -> Arrays:
+        """An image's references in `obs` and `next_obs`, oldest first."""
+        order = self._slots_by_age()
+        return {column: self.arrays[column][order] for column in (name, f"next_{name}")}
 
 
-def _flat(rows: Arrays) -> Arrays:
-    return {name: x.reshape(-1, *x.shape[2:]) for name, x in rows.items()}
+def _flattened(rows: Arrays) -> Arrays:
+    """[T, B, ...] as [T × B, ...]."""
+    steps, copies = rows["reward"].shape
+    return {name: x.reshape(steps * copies, *x.shape[2:]) for name, x in rows.items()}
+
+
+def _zeros_like(array: np.ndarray, count: int) -> np.ndarray:
+    return np.zeros((count, *array.shape[1:]), array.dtype)

@@ -1,47 +1,50 @@
-"""Bonuses for surprise: a network's error in predicting something about the next observation."""
+"""Intrinsic rewards: a network's error in predicting something about the next observation."""
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
-from rlbook import seeding
-from rlbook.agent import Metrics
 from rlbook.batch import Batch, minibatches
 from rlbook.envs import Spaces
+from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, build_torso
+from rlbook.nets.modes import eval_mode
 from rlbook.nets.torsos import TorsoChoice
 from rlbook.normalizers import RunningMoments
 from rlbook.rewards.stream import Stream
-from rlbook.schedules import Linear
+from rlbook.rules import Count, CountOrZero, Positive, Share, Widths
 
 LIMIT = 5.0  # whitened inputs are clipped here
 
 
 @dataclass(kw_only=True, eq=False)
 class Surprise(Stream):
-    """Pays `error`, and then learns to lower it on a random `share` of the rows.
-
-    For the first `warmup` transitions, in which a new policy is nearly uniform, it pays nothing and only gathers the
-    mean and deviation that whiten its inputs.
-    """
+    """Its reward is a predictor's `error`, which it then learns to lower."""
 
     episodic: bool = False
     scale: bool | None = True
-    warmup: int = 1000
-    share: float = 0.25
-    lr: float = 3e-3
-    epochs: int = 4
-    minibatch_size: int = 64
-    hidden: tuple[int, ...] = (64, 64)
+    warmup: Annotated[int, CountOrZero] = 1000
+    """Transitions with no reward, which only give the moments that whiten the inputs."""
+    share: Annotated[float, Share] = 0.25
+    """The share of each batch's rows, drawn at random, that the predictor trains on."""
+    lr: Annotated[float, Positive] = 3e-3
+    """The predictor's learning rate."""
+    epochs: Annotated[int, Count] = 4
+    """The predictor's passes over those rows."""
+    minibatch_size: Annotated[int, Count] = 64
+    """Rows in each of its gradient steps."""
+    hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
+    """The widths of its hidden layers."""
 
     def build(self, spaces: Spaces) -> None:
-        if isinstance(self.lr, Linear):
-            raise ValueError(f"The lr of {type(self).__name__} cannot follow a schedule. Give it a number.")
-        self.spaces, self.moments = spaces, RunningMoments(spaces.n_features, unit=spaces.units())
+        self.spaces = spaces
+        self.moments = RunningMoments(spaces.n_features, unit=spaces.units())
         self.make_networks()
-        self.optimizer = Adam((weight for weight in self.parameters() if weight.requires_grad), self.lr)
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        self.optimizer = Adam(trainable, self.lr)
 
     def make_networks(self) -> None:
         """Set `predictor`, and whatever `example` needs."""
@@ -66,55 +69,70 @@ class Surprise(Stream):
     def reward(self, batch: Batch) -> Tensor:
         if self.warming_up:
             return torch.zeros_like(batch.reward)
-        with seeding.evaluating(self):
-            return self.error(*(x.flatten(0, 1) for x in self.example(batch))).view(batch.shape)
+        with eval_mode(self):
+            x, target = self.example(batch)
+            return self.error(x.flatten(0, 1), target.flatten(0, 1)).view(batch.shape)
 
     def learn(self, batch: Batch, rng: torch.Generator) -> Metrics:
         metrics: Metrics = {}
         if not self.warming_up:
-            count = batch.reward.numel()
-            rows = torch.randperm(count, generator=rng)[: math.ceil(self.share * count)]
-            with torch.no_grad(), seeding.evaluating(self):  # with dropout, a fixed network would not be fixed
-                data = [x.flatten(0, 1)[rows].unsqueeze(1) for x in self.example(batch)]
-            for _ in range(self.epochs):
-                for x, target in minibatches(data, self.minibatch_size, rng):
-                    self.optimizer.minimize(loss := self.error(x, target).mean(), self.lr)
-            metrics = {"loss": loss.detach()}
+            metrics = {"loss": self._train_predictor(batch, rng)}
         self.moments.update(self.spaces.features(batch.next_obs))
         return metrics
+
+    def _train_predictor(self, batch: Batch, rng: torch.Generator) -> Tensor:
+        count = batch.reward.numel()
+        rows = torch.randperm(count, generator=rng)[: math.ceil(self.share * count)]
+        with torch.no_grad(), eval_mode(self):  # with dropout, a fixed network would not be fixed
+            examples = [x.flatten(0, 1)[rows].unsqueeze(1) for x in self.example(batch)]
+        for _ in range(self.epochs):
+            for x, target in minibatches(examples, self.minibatch_size, rng):
+                loss = self.error(x, target).mean()
+                self.optimizer.minimize(loss, self.lr)
+        return loss.detach()
 
 
 @dataclass(kw_only=True, eq=False)
 class RND(Surprise):
-    """Random network distillation (Burda et al. 2019): the error in predicting a fixed random network's output at s'.
+    """Random network distillation (Burda et al. 2019).
 
-    That is a function of s' alone, so no chance in the env's moves can keep the error high.
+    The reward is the error in predicting a fixed random network's output at s'. That is a function
+    of s' alone, so randomness in the env's moves cannot keep the error high.
     """
 
     torso: TorsoChoice = None
-    outputs: int = 32
+    """What reads images, in both networks."""
+    outputs: Annotated[int, Count] = 32
+    """The size of the output that is predicted."""
 
     def make_networks(self) -> None:
-        self.fixed, self.predictor = self._network(1).requires_grad_(False), self._network(len(self.hidden))
-
-    def _network(self, depth: int) -> nn.Module:
-        torso, shape = build_torso(self.torso, self.spaces)
-        head = MLP(math.prod(shape), *self.hidden[:depth], self.outputs, activation="relu")
-        return head if torso is None else nn.Sequential(torso, nn.Flatten(), head)
+        self.fixed = self._network(self.hidden[:1]).requires_grad_(False)
+        self.predictor = self._network(self.hidden)
 
     def example(self, batch: Batch) -> tuple[Tensor, Tensor]:
         x = self.whiten(batch.next_obs)
         return x, self.fixed(x.flatten(0, 1)).unflatten(0, batch.shape)
 
+    def _network(self, hidden: tuple[int, ...]) -> nn.Module:
+        torso, shape = build_torso(self.torso, self.spaces)
+        head = MLP(math.prod(shape), *hidden, self.outputs, activation="relu")
+        if torso is None:
+            return head
+        return nn.Sequential(torso, nn.Flatten(), head)
+
 
 @dataclass(kw_only=True, eq=False)
 class ForwardDynamics(Surprise):
-    """The error in predicting the change in the whitened observation, from s and a. Chance keeps it high for ever."""
+    """The error in predicting the change in the whitened observation, from s and a.
+
+    Randomness in the env keeps it high for ever: the noisy-TV problem.
+    """
 
     def make_networks(self) -> None:
         size = self.spaces.n_features
         self.predictor = MLP(size + self.spaces.n_actions, *self.hidden, size, activation="relu")
 
     def example(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        x = self.whiten(batch.obs)
-        return torch.cat([x, self.spaces.action_features(batch.action)], -1), self.whiten(batch.next_obs) - x
+        state = self.whiten(batch.obs)
+        action = self.spaces.action_features(batch.action)
+        return torch.cat([state, action], -1), self.whiten(batch.next_obs) - state

@@ -1,5 +1,5 @@
 """Collecting experience. Nothing else in the library calls `env.step`."""
 
-from rlbook.runner.collection import EpisodeEnd, Runner
+from rlbook.runner.runner import EpisodeEnd, Runner
 
 __all__ = ["EpisodeEnd", "Runner"]

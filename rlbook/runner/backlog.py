@@ -10,7 +10,9 @@ import torch
 
 from rlbook.batch import Batch
 
-LIMIT = 1024  # rows that one copy may be ahead; with steadily longer episodes it would gain for ever
+LIMIT = (
+    1024  # rows that one copy may be ahead; with steadily longer episodes it would gain for ever
+)
 
 Row = dict[str, Any]
 
@@ -20,7 +22,9 @@ class Backlog:
 
     def __init__(self, n: int) -> None:
         self.queues: list[deque[Row]] = [deque() for _ in range(n)]
-        self.resetting = np.zeros(n, bool)  # its newest row ends an episode, and the next has not shown itself
+        self.resetting = np.zeros(
+            n, bool
+        )  # its newest row ends an episode, and the next has not shown itself
         self.broken, self.added = np.zeros(n, bool), 0
 
     def add(self, row: Row) -> None:
@@ -35,7 +39,10 @@ class Backlog:
 
     def ready(self) -> int:
         """How many finished rows every copy has."""
-        return min(len(queue) - waits for queue, waits in zip(self.queues, self.resetting.tolist(), strict=True))
+        return min(
+            len(queue) - waits
+            for queue, waits in zip(self.queues, self.resetting.tolist(), strict=True)
+        )
 
     def trim(self, keep: bool) -> None:
         """Drop the rows that are left from the last batch: all, or with `keep` only those of a copy far ahead."""
@@ -50,8 +57,12 @@ class Backlog:
         rows = {row["order"]: row for line in taken for row in line}
         places = {order: place for place, order in enumerate(sorted(rows))}
         index = torch.tensor([[places[row["order"]] for row in line] for line in taken])
-        batch = stack([rows[order] for order in places]).map(lambda x: x[index, torch.arange(len(self.queues))])
-        if batch.memory is None:  # a model would clear its memory at `first`, which the policy did not
+        batch = stack([rows[order] for order in places]).map(
+            lambda x: x[index, torch.arange(len(self.queues))]
+        )
+        if (
+            batch.memory is None
+        ):  # a model would clear its memory at `first`, which the policy did not
             batch.first[0] |= torch.from_numpy(self.broken)
         self.broken[:] = False
         return batch if batch.last[-1].any() else replace(batch, reset_obs=None)

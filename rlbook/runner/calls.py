@@ -23,7 +23,12 @@ class Calls:
         layers = {id(layer): layer for each in outer for layer in (each, each.unwrapped)}
         self._layers = list(layers.values())
         for layer in self._layers:
-            _watch(layer, ("step_async", "reset_async") if isinstance(layer, AsyncVectorEnv) else ("step", "reset"))
+            _watch(
+                layer,
+                ("step_async", "reset_async")
+                if isinstance(layer, AsyncVectorEnv)
+                else ("step", "reset"),
+            )
 
     def counts(self) -> list[int | None]:
         return [vars(layer).get(COUNT) for layer in self._layers]
@@ -34,7 +39,9 @@ def _watch(env: Any, names: Iterable[str]) -> None:
     for name in names:
         owner = next(base for base in type(env).__mro__ if name in vars(base))
         method = vars(owner)[name]
-        if name in vars(env) or not inspect.isfunction(method):  # this one env has a method of its own
+        if name in vars(env) or not inspect.isfunction(
+            method
+        ):  # this one env has a method of its own
             if getattr(own := getattr(env, name), "func", None) is not _call:
                 setattr(env, name, functools.partial(_call, env, own))
         elif not hasattr(method, COUNT):

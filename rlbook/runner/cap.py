@@ -18,7 +18,9 @@ class Cap:
 
     def __init__(self, max_steps: int | None, copies: int, name: str) -> None:
         self.name, self.given = name, max_steps is not None
-        self.counted, self.cut_at = (EPISODE_CAP, ENDLESS) if max_steps is None else (max_steps, max_steps)
+        self.counted, self.cut_at = (
+            (EPISODE_CAP, ENDLESS) if max_steps is None else (max_steps, max_steps)
+        )
         self._totals = np.zeros(copies)  # each copy's return after `counted` steps
 
     def cut(self, length: np.ndarray, total: np.ndarray, ended: np.ndarray) -> np.ndarray:
@@ -43,5 +45,7 @@ def declares_time_limit(env: Any) -> bool:
     if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
         return all(core.call("has_wrapper_attr", "_max_episode_steps"))
     if isinstance(env, VectorEnv):
-        return bool(env.spec and (env.spec.max_episode_steps or env.spec.kwargs.get("max_episode_steps")))
+        return bool(
+            env.spec and (env.spec.max_episode_steps or env.spec.kwargs.get("max_episode_steps"))
+        )
     return bool(env.has_wrapper_attr("_max_episode_steps"))

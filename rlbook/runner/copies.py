@@ -23,7 +23,9 @@ class Copies(Protocol):
     n: int
     name: str
     drifts: bool  # whether a copy can ever be idle
-    idle: np.ndarray | None  # the copies whose next step is no transition, and only shows what to act on next
+    idle: (
+        np.ndarray | None
+    )  # the copies whose next step is no transition, and only shows what to act on next
 
     def start(self, seeds: list[int]) -> np.ndarray:
         """Reset every copy, and return the observations."""
@@ -48,9 +50,13 @@ class LocalCopies:
         self.envs = [Checked(env) for env in envs]
         self.n, self.name, self.packing = len(envs), self.envs[0].name, packing
         # Even a scalar Box holds arrays.
-        self.arrays = {path: isinstance(space, Box) for path, space in leaves_of(envs[0].action_space).items()}
+        self.arrays = {
+            path: isinstance(space, Box) for path, space in leaves_of(envs[0].action_space).items()
+        }
         if len({id(env.unwrapped) for env in envs}) < self.n:
-            raise ValueError(f"The copies of {self.name} are one and the same object. Build a new env for each copy.")
+            raise ValueError(
+                f"The copies of {self.name} are one and the same object. Build a new env for each copy."
+            )
 
     def start(self, seeds: list[int]) -> np.ndarray:
         obs = self.packing.empty(self.n)
@@ -81,7 +87,10 @@ class LocalCopies:
         if () in self.arrays:
             return [actions[index, ...] for index in range(self.n)] if self.arrays[()] else actions
         leaves = [(path, leaf_at(actions, path), array) for path, array in self.arrays.items()]
-        return [unflatten({path: x[i, ...] if array else x[i] for path, x, array in leaves}) for i in range(self.n)]
+        return [
+            unflatten({path: x[i, ...] if array else x[i] for path, x, array in leaves})
+            for i in range(self.n)
+        ]
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         for index in mask.nonzero()[0].tolist():

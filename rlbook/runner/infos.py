@@ -26,18 +26,24 @@ def elapsed(infos: Sequence[Mapping[str, Any]], env: str) -> np.ndarray | None:
     times = [info.get(ELAPSED_KEY, 1) for info in infos]
     for time in times:
         if not (isinstance(time, Real) and 0 <= float(time) < math.inf):
-            raise ValueError(f"{env} said that a step took the time {time!r}. Give a finite number of at least 0.")
+            raise ValueError(
+                f"{env} said that a step took the time {time!r}. Give a finite number of at least 0."
+            )
     return np.array(times, np.float32)
 
 
-def components(infos: Sequence[Mapping[str, Any]], reward: np.ndarray, env: str) -> dict[str, Tensor]:
+def components(
+    infos: Sequence[Mapping[str, Any]], reward: np.ndarray, env: str
+) -> dict[str, Tensor]:
     """Extras "reward/NAME" [B], from each copy's info. A component that is left out is 0."""
     found: dict[str, np.ndarray] = {}
     for copy, info in enumerate(infos):
         try:
             parts = {str(name): float(value) for name, value in info.get(KEY, {}).items()}
         except (AttributeError, TypeError, ValueError):
-            raise ValueError(f"{env} gave info[{KEY!r}] = {info[KEY]!r}. Give a dict of names and numbers.") from None
+            raise ValueError(
+                f"{env} gave info[{KEY!r}] = {info[KEY]!r}. Give a dict of names and numbers."
+            ) from None
         total, size = sum(parts.values()), sum(map(abs, parts.values()))
         if not (math.isfinite(total) and abs(total - reward[copy]) <= 1e-5 * size):
             raise ValueError(

@@ -46,7 +46,9 @@ class NestedPacking(Packing):
     def __init__(self, space: gym.Space) -> None:
         leaves = leaves_of(space)
         self.paths = {str(index): path for index, path in enumerate(leaves)}
-        fields = [(name, leaves[path].dtype, leaves[path].shape) for name, path in self.paths.items()]
+        fields = [
+            (name, leaves[path].dtype, leaves[path].shape) for name, path in self.paths.items()
+        ]
         self.shape, self.dtype = (), np.dtype(fields, align=True)
 
     def row(self, obs: Any) -> Any:
@@ -60,7 +62,9 @@ class NestedPacking(Packing):
         return packed
 
     def tensors(self, packed: np.ndarray) -> Any:
-        return unflatten({path: torch.from_numpy(packed[name].copy()) for name, path in self.paths.items()})
+        return unflatten(
+            {path: torch.from_numpy(packed[name].copy()) for name, path in self.paths.items()}
+        )
 
     def floats(self, packed: np.ndarray) -> list[np.ndarray]:
         return [packed[name] for name in self.paths if packed[name].dtype.kind == "f"]

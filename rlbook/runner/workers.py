@@ -55,7 +55,10 @@ def _stopping_on_failure(env: AsyncVectorEnv, name: str) -> Iterator[None]:
         if env.closed:
             raise
         # A worker's own errors come through a queue, and leave its pipe as None.
-        silent = isinstance(error, EOFError | ConnectionError | queue.Empty) and None not in env.parent_pipes
+        silent = (
+            isinstance(error, EOFError | ConnectionError | queue.Empty)
+            and None not in env.parent_pipes
+        )
         dead = _dead(env) if silent else ""
         stop(env)
         if isinstance(error, KeyboardInterrupt):
@@ -106,7 +109,9 @@ def interrupted(env: AsyncVectorEnv) -> bool:
     """Whether the workers need replacing. If Ctrl-C has reached them, each has sent a last word unasked."""
     if env.closed:
         return vars(env).get("_rlbook_stopped", False)
-    return all(pipe is None or pipe.poll() for pipe in env.parent_pipes) and not any(x.exitcode for x in env.processes)
+    return all(pipe is None or pipe.poll() for pipe in env.parent_pipes) and not any(
+        x.exitcode for x in env.processes
+    )
 
 
 def prepare(env: AsyncVectorEnv) -> None:

@@ -2,7 +2,7 @@
 
 from rlbook.runs import config
 from rlbook.runs.config import Config
-from rlbook.runs.running import evaluate_run, run
+from rlbook.runs.launcher import evaluate_run, run
 from rlbook.runs.watchers import Checkpoints, Evaluator
 
 __all__ = ["KEYS", "Checkpoints", "Config", "Evaluator", "evaluate_run", "run"]

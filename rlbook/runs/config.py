@@ -15,20 +15,26 @@ import tomli_w
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
-from rlbook import seeding
-from rlbook.agent import Agent
+from rlbook._utils import seeding
+from rlbook._utils.checks import suggest, whole_number
+from rlbook._utils.files import check_format
+from rlbook._utils.tables import encoding_of
 from rlbook.agents import AGENTS
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.options import FAMILIAR
 from rlbook.envs import make
-from rlbook.files import check_format
-from rlbook.options import RULES, Rule
+from rlbook.rules import Rule
 from rlbook.runs import references
 from rlbook.schedules import Linear, arguments_of
-from rlbook.tables import encoding_of
-from rlbook.validation import suggest, whole_number
 
 VERSION, LARGEST = 1, 1_000_000
 LOGS = ("stdout", "csv", "tensorboard")
-CODE = ("model", "torso", "memory", "cost")  # with the hooks, the options that may name the user's own code
+CODE = (
+    "model",
+    "torso",
+    "memory",
+    "cost",
+)  # with the hooks, the options that may name the user's own code
 
 
 def _typed(kind: type, wanted: str) -> Rule:
@@ -57,7 +63,7 @@ _text, _flag = _typed(str, "text in quotes"), _typed(bool, "true or false")
 KEYS: dict[str, tuple[Rule, Any]] = {
     "version": (whole_number, VERSION),
     "steps": (whole_number, None),
-    "seed": (RULES["seed"], None),
+    "seed": (lambda name, value: seeding.resolve(value), None),
     "env.id": (_text, None),
     "env.n": (whole_number, 1),
     "env.backend": (_text, "sync"),
@@ -73,7 +79,11 @@ KEYS: dict[str, tuple[Rule, Any]] = {
     "log.to": (_logs, ["stdout", "csv"]),
     "log.every": (whole_number, 10_000),
 }
-REQUIRED = {"steps": "steps = 50_000", "env.id": '[env] id = "CartPole-v1"', "agent.name": '[agent] name = "PPO"'}
+REQUIRED = {
+    "steps": "steps = 50_000",
+    "env.id": '[env] id = "CartPole-v1"',
+    "agent.name": '[agent] name = "PPO"',
+}
 OPEN = ("agent.", "env.options.", "evaluation.options.")
 
 
@@ -83,17 +93,26 @@ class Config(Mapping[str, Any]):
     `source` is a TOML file, or a dict of the same form. `overrides` is a dict by dotted key, or a list of "key=value".
     """
 
-    def __init__(self, source: str | os.PathLike | Mapping[str, Any], overrides: Iterable[str] | Mapping = ()) -> None:
+    def __init__(
+        self, source: str | os.PathLike | Mapping[str, Any], overrides: Iterable[str] | Mapping = ()
+    ) -> None:
         self.name = "The config" if isinstance(source, Mapping) else str(source)
         if isinstance(source, Mapping):
             data = references.absolute(_nested(_plain(source)), Path())
         else:
             data = references.absolute(_read(path := Path(source).expanduser()), path.parent)
         overrides = [overrides] if isinstance(overrides, str) else overrides
-        for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_override, overrides):
+        for key, value in (
+            overrides.items() if isinstance(overrides, Mapping) else map(_override, overrides)
+        ):
             _place(data, key, references.absolute(_plain(value), Path()))
         self._values = _flat(data)
-        check_format(Path(self.name), {"format": "rlbook config", "version": self.get("version", 1)}, "config", VERSION)
+        check_format(
+            Path(self.name),
+            {"format": "rlbook config", "version": self.get("version", 1)},
+            "config",
+            VERSION,
+        )
         try:
             self._check()
         except ValueError as error:
@@ -103,7 +122,9 @@ class Config(Mapping[str, Any]):
         self._refuse([key for key in self if key not in KEYS and not key.startswith(OPEN)])
         for key, example in REQUIRED.items():
             if key not in self:
-                self._refuse([x for x in self if difflib.get_close_matches(x.lower(), [key], cutoff=0.85)])
+                self._refuse(
+                    [x for x in self if difflib.get_close_matches(x.lower(), [key], cutoff=0.85)]
+                )
                 raise ValueError(f"{key} is missing. Add it, as in: {example}")
         for key, (rule, default) in KEYS.items():
             if (value := self.get(key, default)) is not None:
@@ -128,9 +149,13 @@ class Config(Mapping[str, Any]):
         elsewhere = [name for name in known if name.split(".")[-1] == key.lower().split(".")[-1]]
         beside = [name for name in known if name.split(".")[:-1] == key.lower().split(".")[:-1]]
         near = difflib.get_close_matches(key.lower(), elsewhere, 1, 0)
-        near = near or [x for x in known if x.split(".")[-1] == _FAMILIAR.get(key.lower().split(".")[-1])]
+        near = near or [
+            x for x in known if x.split(".")[-1] == _FAMILIAR.get(key.lower().split(".")[-1])
+        ]
         near = near or difflib.get_close_matches(key.lower(), known, 1, 0.75)
-        mend = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(beside or known)}."
+        mend = (
+            f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(beside or known)}."
+        )
         if not near and key.startswith("env."):
             mend += f" A keyword for the env itself is {key.replace('env.', 'env.options.', 1)!r}."
         others = f" Nor does anything use {', '.join(map(repr, unused[1:]))}." if unused[1:] else ""
@@ -138,19 +163,29 @@ class Config(Mapping[str, Any]):
 
     def agent_class(self) -> type[Agent]:
         name = self["agent.name"]
-        kind = references.resolve(name) if ":" in name else {x.lower(): y for x, y in AGENTS.items()}.get(name.lower())
+        kind = (
+            references.resolve(name)
+            if ":" in name
+            else {x.lower(): y for x, y in AGENTS.items()}.get(name.lower())
+        )
         if not (isinstance(kind, type) and issubclass(kind, Agent)):
-            raise ValueError(f"agent.name is {name!r}, which is no agent. {suggest(name.upper(), AGENTS)}")
+            raise ValueError(
+                f"agent.name is {name!r}, which is no agent. {suggest(name.upper(), AGENTS)}"
+            )
         return kind
 
     def under(self, prefix: str) -> dict[str, Any]:
         """The settings whose keys start with `prefix`, by the rest of the key."""
-        return {key.removeprefix(prefix): value for key, value in self.items() if key.startswith(prefix)}
+        return {
+            key.removeprefix(prefix): value for key, value in self.items() if key.startswith(prefix)
+        }
 
     def env(self, *, evaluation: bool = False) -> VectorEnv:
         """A new training env, or one to evaluate on."""
         source = references.resolve(self["env.id"]) if ":" in self["env.id"] else self["env.id"]
-        options = self.under("env.options.") | (self.under("evaluation.options.") if evaluation else {})
+        options = self.under("env.options.") | (
+            self.under("evaluation.options.") if evaluation else {}
+        )
         self._require_options(source, options)
         if "env.max_episode_steps" in self:
             options.setdefault("max_episode_steps", self["env.max_episode_steps"])
@@ -160,16 +195,26 @@ class Config(Mapping[str, Any]):
         except ValueError as error:
             if not isinstance(source, str) or source in gym.registry:
                 raise
-            raise ValueError(f'{self.name}: {error} For an env of your own, write "my_file.py:MyEnv".') from None
+            raise ValueError(
+                f'{self.name}: {error} For an env of your own, write "my_file.py:MyEnv".'
+            ) from None
 
     def _require_options(self, source: Any, options: dict[str, Any]) -> None:
-        entry: Any = gym.registry[source].entry_point if isinstance(source, str) and source in gym.registry else source
+        entry: Any = (
+            gym.registry[source].entry_point
+            if isinstance(source, str) and source in gym.registry
+            else source
+        )
         if not options or (entry is source and not callable(source)):
             return
-        parameters = inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).parameters
+        parameters = inspect.signature(
+            load_env_creator(entry) if isinstance(entry, str) else entry
+        ).parameters
         if all(x.kind != x.VAR_KEYWORD for x in parameters.values()):
             for name in options.keys() - parameters.keys() - {"max_episode_steps"}:
-                raise ValueError(f"{self.name}: {self['env.id']} has no option {name!r}. {suggest(name, parameters)}")
+                raise ValueError(
+                    f"{self.name}: {self['env.id']} has no option {name!r}. {suggest(name, parameters)}"
+                )
 
     def agent(self, env: VectorEnv) -> Agent:
         """A new agent for `env`."""
@@ -196,7 +241,9 @@ class Config(Mapping[str, Any]):
         try:
             return tomli_w.dumps(references.relative(data, folder))
         except TypeError as error:
-            raise ValueError(f"{self.name} holds what TOML cannot: {error}. Name code as 'my_file.py:name'.") from None
+            raise ValueError(
+                f"{self.name} holds what TOML cannot: {error}. Name code as 'my_file.py:name'."
+            ) from None
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
@@ -212,21 +259,25 @@ class Config(Mapping[str, Any]):
 
 
 # What other libraries call our keys.
-_FAMILIAR = {"learning_rate": "lr", "total_timesteps": "steps", "n_envs": "n", "num_envs": "n", "copies": "n"}
-_FAMILIAR |= {"n_steps": "horizon", "gae_lambda": "lam", "clip_range": "clip", "ent_coef": "entropy_weight"}
-_FAMILIAR |= {"buffer_size": "capacity", "learning_starts": "warmup", "n_epochs": "epochs", "net_arch": "hidden"}
+_FAMILIAR = FAMILIAR | {"total_timesteps": "steps", "n_envs": "n", "num_envs": "n", "copies": "n"}
 
 
 def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no config file at {path.absolute()}. Check the path.")
     if path.stat().st_size > LARGEST:
-        raise ValueError(f"{path} is over 1 MB, which is too large for a config file. Check the path.")
+        raise ValueError(
+            f"{path} is over 1 MB, which is too large for a config file. Check the path."
+        )
     text = path.read_text(encoding_of(path), errors="replace")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        mend = "Use straight quotes." if "“" in text or "‘" in text else "Quote text, and write true, false and 0.5."
+        mend = (
+            "Use straight quotes."
+            if "“" in text or "‘" in text
+            else "Quote text, and write true, false and 0.5."
+        )
         raise ValueError(f"{path} is not valid TOML: {error}. {mend}") from None
 
 
@@ -235,7 +286,9 @@ def _override(text: str) -> tuple[str, Any]:
     if not equals or not key:
         raise ValueError(f"An override is key=value, as in agent.lr=1e-3, not {text!r}.")
     try:
-        return key, tomllib.loads(f"x = {value.lower() if value in ('True', 'False') else value}")["x"]
+        return key, tomllib.loads(f"x = {value.lower() if value in ('True', 'False') else value}")[
+            "x"
+        ]
     except tomllib.TOMLDecodeError:
         return key, value  # the shell has taken its quotes
 
@@ -244,7 +297,9 @@ def _place(data: dict[str, Any], key: str, value: Any) -> None:
     *tables, last = key.split(".")
     for table in tables:
         if not isinstance(data := data.setdefault(table, {}), dict):
-            raise ValueError(f"{key} cannot be set, because {table} is {data!r} and not a table. Set {table} itself.")
+            raise ValueError(
+                f"{key} cannot be set, because {table} is {data!r} and not a table. Set {table} itself."
+            )
     data[last] = value
 
 
@@ -279,7 +334,9 @@ def _plain(value: Any) -> Any:
     if type(value) is Linear:
         return arguments_of(value)
     if isinstance(value, Linear):
-        raise ValueError(f"A config cannot hold the code of {type(value).__name__}. Use Linear itself, or rl.train.")
+        raise ValueError(
+            f"A config cannot hold the code of {type(value).__name__}. Use Linear itself, or rl.train."
+        )
     return value.item() if hasattr(value, "dtype") else value
 
 

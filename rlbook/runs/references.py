@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlbook.validation import suggest
+from rlbook._utils.checks import suggest
 
 FILE = re.compile(r"(.+\.py):([^:]+)")
 
@@ -28,7 +28,11 @@ def absolute(value: Any, folder: Path) -> Any:
 
 def relative(value: Any, folder: Path) -> Any:
     def move(path: str) -> str:
-        return os.path.relpath(path, folder.resolve()) if Path(path).drive == folder.resolve().drive else path
+        return (
+            os.path.relpath(path, folder.resolve())
+            if Path(path).drive == folder.resolve().drive
+            else path
+        )
 
     return moved(value, move)
 
@@ -39,17 +43,25 @@ def resolve(reference: str) -> Any:
     path = Path(place)
     if is_file := place.endswith(".py"):
         if not path.is_file():
-            raise ValueError(f"There is no file {path}. Its path counts from the config file's folder.")
+            raise ValueError(
+                f"There is no file {path}. Its path counts from the config file's folder."
+            )
         if str(path.parent) not in sys.path:
-            sys.path.insert(0, str(path.parent))  # as when Python runs it, so its neighbours and workers find it
+            sys.path.insert(
+                0, str(path.parent)
+            )  # as when Python runs it, so its neighbours and workers find it
     try:
         module = importlib.import_module(path.stem if is_file else place)
     except ModuleNotFoundError as error:
-        raise ValueError(f"{reference} cannot be imported: {error}. For a file, write 'my_file.py:{name}'.") from error
+        raise ValueError(
+            f"{reference} cannot be imported: {error}. For a file, write 'my_file.py:{name}'."
+        ) from error
     if is_file and Path(module.__file__ or "").resolve() != path:
         raise ValueError(f"Another module is called {path.stem} already. Rename {path}.")
     if not name.isidentifier():
         return name
     if not hasattr(module, name):
-        raise ValueError(f"{place} has no {name!r}. {suggest(name, (x for x in vars(module) if x[0] != '_'))}")
+        raise ValueError(
+            f"{place} has no {name!r}. {suggest(name, (x for x in vars(module) if x[0] != '_'))}"
+        )
     return getattr(module, name)

@@ -7,14 +7,15 @@ import secrets
 import warnings
 from pathlib import Path
 
-from rlbook import checkpoint, seeding
-from rlbook.agent import Agent
+from rlbook._utils import seeding
+from rlbook._utils.checks import whole_number
+from rlbook._utils.files import NewerFormat
+from rlbook.agents.base.agent import Agent
 from rlbook.envs import Env
-from rlbook.evaluation import evaluate
-from rlbook.files import NewerFormat
 from rlbook.history import History
-from rlbook.history_file import HistoryFile
-from rlbook.validation import whole_number
+from rlbook.training import checkpoint
+from rlbook.training.evaluate import evaluate
+from rlbook.training.history_file import HistoryFile
 
 SCORE = "evaluation_return"
 SHORT_HISTORY = 2_000  # points; a checkpoint holds a history of up to this many itself
@@ -30,7 +31,13 @@ class Evaluator:
     needs_own_env = True
 
     def __init__(
-        self, env: Env, *, every: int = 10_000, episodes: int = 20, explore: bool = False, max_steps: int | None = None
+        self,
+        env: Env,
+        *,
+        every: int = 10_000,
+        episodes: int = 20,
+        explore: bool = False,
+        max_steps: int | None = None,
     ) -> None:
         self.max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
         self.env, self.explore, self._steps = env, explore, 0
@@ -49,8 +56,17 @@ class Evaluator:
         """Evaluate now, unless that was done at this step."""
         if _latest(agent.history)[0] != agent.steps:
             seed = seeding.derive(agent.options.seed, "validation")
-            result = evaluate(agent, self.env, self.episodes, seed=seed, explore=self.explore, max_steps=self.max_steps)
-            agent.history.record(agent.steps, {SCORE: result.mean, "evaluation_length": result.lengths.mean()})
+            result = evaluate(
+                agent,
+                self.env,
+                self.episodes,
+                seed=seed,
+                explore=self.explore,
+                max_steps=self.max_steps,
+            )
+            agent.history.record(
+                agent.steps, {SCORE: result.mean, "evaluation_length": result.lengths.mean()}
+            )
         self._steps = agent.steps
 
 
@@ -64,18 +80,35 @@ class Checkpoints:
     """
 
     def __init__(
-        self, folder: str | os.PathLike, *, every: int = 10_000, keep: int | None = 3, replay: bool = True
+        self,
+        folder: str | os.PathLike,
+        *,
+        every: int = 10_000,
+        keep: int | None = 3,
+        replay: bool = True,
     ) -> None:
-        self.folder, self.every, self.replay = Path(folder).expanduser(), whole_number("every", every), replay
+        self.folder, self.every, self.replay = (
+            Path(folder).expanduser(),
+            whole_number("every", every),
+            replay,
+        )
         self.keep = None if keep is None else whole_number("keep", keep, least=0)
-        self.latest, self.best = (self.folder / f"{name}.safetensors" for name in ("latest", "best"))
+        self.latest, self.best = (
+            self.folder / f"{name}.safetensors" for name in ("latest", "best")
+        )
         self._steps, self._score = 0, -math.inf
         self._history = HistoryFile(self.folder)
 
     def periodic(self) -> list[Path]:
         """The numbered checkpoints, oldest first."""
-        found = (re.fullmatch(r"step_(\d+)\.safetensors", path.name) for path in self.folder.glob("step_*"))
-        return [self.folder / match[0] for match in sorted(filter(None, found), key=lambda match: int(match[1]))]
+        found = (
+            re.fullmatch(r"step_(\d+)\.safetensors", path.name)
+            for path in self.folder.glob("step_*")
+        )
+        return [
+            self.folder / match[0]
+            for match in sorted(filter(None, found), key=lambda match: int(match[1]))
+        ]
 
     def newest(self) -> Path | None:
         """The sound checkpoint to go on from, if there is one. Damaged ones are renamed, with a warning."""
@@ -91,25 +124,36 @@ class Checkpoints:
             raise next(iter(damaged.values()))
         for path in damaged:
             kept = path.rename(path.with_name(f"{path.name}.{secrets.token_hex(2)}.damaged"))
-            warnings.warn(f"{path} is damaged, and is now {kept.name}. The sound ones are used.", stacklevel=2)
-        if self.latest in steps:  # it alone has the replay, which is worth more than the few steps since
+            warnings.warn(
+                f"{path} is damaged, and is now {kept.name}. The sound ones are used.", stacklevel=2
+            )
+        if (
+            self.latest in steps
+        ):  # it alone has the replay, which is worth more than the few steps since
             steps.pop(self.best, None)
         return max(steps, key=steps.__getitem__, default=None)  # of equals, the first
 
     def start(self, agent: Agent) -> None:
         """Refuse a folder that holds another run's checkpoints. `rl.train` calls it first."""
         newest = self.newest()
-        if newest and not (agent.steps >= checkpoint.stored_steps(newest) and _continues(agent.history, newest)):
+        if newest and not (
+            agent.steps >= checkpoint.stored_steps(newest) and _continues(agent.history, newest)
+        ):
             raise ValueError(
                 f"{self.folder} holds the checkpoints of another run, or of a later stage of this one. "
                 f"Give another folder, or go on from rl.load({str(newest)!r})."
             )
         self.folder.mkdir(parents=True, exist_ok=True)
-        for pattern in (".*.safetensors.*.tmp", ".history.bin.*.tmp"):  # from a run that was killed while it saved
+        for pattern in (
+            ".*.safetensors.*.tmp",
+            ".history.bin.*.tmp",
+        ):  # from a run that was killed while it saved
             for leftover in self.folder.glob(pattern):
                 leftover.unlink()
         self._steps = agent.steps
-        self._score = _latest(checkpoint.stored_history(self.best))[1] if self.best.exists() else -math.inf
+        self._score = (
+            _latest(checkpoint.stored_history(self.best))[1] if self.best.exists() else -math.inf
+        )
 
     def __call__(self, agent: Agent) -> None:
         step, score = _latest(agent.history)
@@ -151,5 +195,6 @@ def _latest(history: History) -> tuple[int, float]:
 def _continues(history: History, path: Path) -> bool:
     earlier = checkpoint.stored_history(path)
     return all(
-        name in history and history[name].values.tobytes().startswith(x.values.tobytes()) for name, x in earlier.items()
+        name in history and history[name].values.tobytes().startswith(x.values.tobytes())
+        for name, x in earlier.items()
     )

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from rlbook.nets import Adam
-from rlbook.replay import Store
+from rlbook.replay.store import Store
 from rlbook.state import values
 
-BOOKKEEPING = frozenset(vars(nn.Module()))  # torch's own: weights, submodules, hooks and the training flag
+BOOKKEEPING = frozenset(
+    vars(nn.Module())
+)  # torch's own: weights, submodules, hooks and the training flag
 LONGEST_SETTING = 64  # a container with more entries is data, and no list of settings
 
 Outline = dict[str, Any]
@@ -34,7 +36,11 @@ def holders(agent: nn.Module) -> dict[str, Any]:
 
 def replays(agent: nn.Module) -> dict[str, Store]:
     """The replays that are attributes of the agent or of its modules."""
-    held = ((prefix + name, x) for prefix, holder in holders(agent).items() for name, x in vars(holder).items())
+    held = (
+        (prefix + name, x)
+        for prefix, holder in holders(agent).items()
+        for name, x in vars(holder).items()
+    )
     return {name: value for name, value in held if isinstance(value, Store)}
 
 
@@ -53,7 +59,11 @@ def is_library(holder: Any) -> bool:
 def attributes_of(holder: Any, is_agent: bool) -> dict[str, Any]:
     """The attributes in which a holder may keep state."""
     if isinstance(holder, Adam):  # its moments are among the agent's tensors
-        return {"_lr": holder.lr, "max_grad_norm": holder.max_grad_norm, "weight_decay": holder.weight_decay}
+        return {
+            "_lr": holder.lr,
+            "max_grad_norm": holder.max_grad_norm,
+            "weight_decay": holder.weight_decay,
+        }
     found = vars(holder)
     if not is_library(holder):
         found = _shared_by_class(type(holder)) | found
@@ -63,14 +73,30 @@ def attributes_of(holder: Any, is_agent: bool) -> dict[str, Any]:
     if is_agent:
         skipped |= {"rng", "steps"}
     if isinstance(holder, torch.optim.Optimizer):
-        skipped |= {"step", "defaults"}  # a scheduler wraps the first, and param_groups repeats the second
-    return {name: value for name, value in found.items() if name not in BOOKKEEPING and name not in skipped}
+        skipped |= {
+            "step",
+            "defaults",
+        }  # a scheduler wraps the first, and param_groups repeats the second
+    return {
+        name: value
+        for name, value in found.items()
+        if name not in BOOKKEEPING and name not in skipped
+    }
 
 
 def _shared_by_class(kind: type) -> dict[str, Any]:
     """Lists, dicts and arrays that stand in a class's body can be changed in place, and so hold state too."""
-    bases = [base for base in reversed(kind.__mro__) if not base.__module__.startswith(("rlbook.", "torch."))]
-    members = {name: value for base in bases for name, value in vars(base).items() if not name.startswith("__")}
+    bases = [
+        base
+        for base in reversed(kind.__mro__)
+        if not base.__module__.startswith(("rlbook.", "torch."))
+    ]
+    members = {
+        name: value
+        for base in bases
+        for name, value in vars(base).items()
+        if not name.startswith("__")
+    }
     mutable = (list, dict, set, Tensor, np.ndarray)
     return {name: value for name, value in members.items() if isinstance(value, mutable)}
 
@@ -97,10 +123,14 @@ def checksum(value: Any) -> int:
     for item in queue:
         if type(item) in values.SCALARS:
             total = zlib.crc32(ascii(item).encode(), total)
-        elif id(item) in seen or isinstance(item, nn.Module | Store):  # these are stored by other means
+        elif id(item) in seen or isinstance(
+            item, nn.Module | Store
+        ):  # these are stored by other means
             continue
         elif isinstance(item, Tensor) and item.layout == torch.strided:
-            total = zlib.crc32(item.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, total)
+            total = zlib.crc32(
+                item.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, total
+            )
         elif isinstance(item, np.ndarray) and not item.dtype.hasobject:
             total = zlib.crc32(item.tobytes(), total)
         elif isinstance(item, (*values.COLLECTIONS, dict)):

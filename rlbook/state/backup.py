@@ -43,9 +43,13 @@ class Backup:
         self._undo: list[Undo] = []
 
     def take(self) -> None:
-        self._undo = [partial(_reset_holder, holder, vars(holder).copy()) for holder in self.settable]
+        self._undo = [
+            partial(_reset_holder, holder, vars(holder).copy()) for holder in self.settable
+        ]
         for prefix, holder in self.holders.items():
-            if holder._buffers and not attributes.is_library(holder):  # `self.mean = ...` makes it a new tensor
+            if holder._buffers and not attributes.is_library(
+                holder
+            ):  # `self.mean = ...` makes it a new tensor
                 self._take_attribute(f"{prefix}buffers", holder._buffers)
             for name, value in attributes.attributes_of(holder, holder is self.agent).items():
                 if type(value) not in values.SCALARS and prefix + name not in self.too_large:
@@ -87,7 +91,11 @@ def _copies(value: Any, parts: Container[int]) -> list[Undo]:
                 undo.append(partial(_refill, value, content))
             items = content.values() if isinstance(content, dict) else content
             if not values.SCALARS.issuperset(map(type, items)):  # quick, where all are numbers
-                queue += [item for item in items if type(item) not in values.SCALARS and not np.isscalar(item)]
+                queue += [
+                    item
+                    for item in items
+                    if type(item) not in values.SCALARS and not np.isscalar(item)
+                ]
         elif not values.is_leaf(value) and values.is_record(value):
             fields = values.fields_of(value)
             undo.append(partial(_reset_fields, value, fields))
@@ -97,9 +105,13 @@ def _copies(value: Any, parts: Container[int]) -> list[Undo]:
 
 def _size(value: Any) -> float:
     """The share of the limits that a value takes, without what it holds."""
-    if isinstance(value, np.ndarray) or (isinstance(value, Tensor) and value.layout == torch.strided):
+    if isinstance(value, np.ndarray) or (
+        isinstance(value, Tensor) and value.layout == torch.strided
+    ):
         return 1 / MOST_OBJECTS + value.nbytes / MOST_BYTES
-    return 1 / MOST_OBJECTS + (len(value) / MOST_ITEMS if isinstance(value, (*values.COLLECTIONS, dict)) else 0)
+    return 1 / MOST_OBJECTS + (
+        len(value) / MOST_ITEMS if isinstance(value, (*values.COLLECTIONS, dict)) else 0
+    )
 
 
 def _refill(container: Any, content: Any) -> None:
@@ -113,14 +125,18 @@ def _refill(container: Any, content: Any) -> None:
 def _refill_tensor(tensor: Tensor, content: Tensor) -> None:
     if tensor.shape != content.shape:
         tensor.data = content
-    elif not tensor.equal(content):  # one that is expanded cannot be written to, and cannot have changed
+    elif not tensor.equal(
+        content
+    ):  # one that is expanded cannot be written to, and cannot have changed
         tensor.data.copy_(content)
 
 
 def _reset_holder(holder: Any, fields: dict[str, Any]) -> None:
     # rlbook's own `unsaved` attributes belong to the episodes under way, which a failed update must not move on.
     unsaved = () if attributes.is_library(holder) else getattr(holder, "unsaved", ())
-    _reset_fields(holder, fields | {name: vars(holder)[name] for name in unsaved if name in vars(holder)})
+    _reset_fields(
+        holder, fields | {name: vars(holder)[name] for name in unsaved if name in vars(holder)}
+    )
 
 
 def _reset_fields(record: Any, fields: dict[str, Any]) -> None:

@@ -16,13 +16,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlbook._utils.origin import is_users
 from rlbook.envs import Spaces
 from rlbook.envs.serialized import space_from_json
 from rlbook.state import attributes, values
-from rlbook.validation import is_users
 
 ABSENT = object()
-FACTORIES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict, set, tuple, deque, Counter)}
+FACTORIES = {
+    kind.__name__: kind for kind in (int, float, bool, str, list, dict, set, tuple, deque, Counter)
+}
 
 
 class Misfit(Exception):
@@ -35,7 +37,9 @@ def decode(agent: Any, stored: dict[str, Tensor], keep_settings: bool) -> list[C
     With `keep_settings`, whatever the saved agent never changed stays as this agent was built.
     """
     tree = json.loads(stored["tree"].numpy().tobytes())
-    decoder = Decoder(agent, stored["bytes"], tree["settings"] if keep_settings else (), tree["deleted"])
+    decoder = Decoder(
+        agent, stored["bytes"], tree["settings"] if keep_settings else (), tree["deleted"]
+    )
     holders = attributes.holders(agent)
     for path, node in tree["attributes"].items():
         place, dot, name = path.rpartition(".")
@@ -56,10 +60,14 @@ def decode(agent: Any, stored: dict[str, Tensor], keep_settings: bool) -> list[C
 class Decoder:
     """Each method takes a node, and what the agent has at present in that place."""
 
-    def __init__(self, agent: Any, data: Tensor, settings: Iterable[str], deleted: Iterable[str]) -> None:
+    def __init__(
+        self, agent: Any, data: Tensor, settings: Iterable[str], deleted: Iterable[str]
+    ) -> None:
         self.device, self.parts = agent.device, attributes.parts(agent)
         self.data = io.BytesIO(data.numpy().tobytes())
-        self.built = {path: x for outline in agent._as_built.values() for path, x in outline.items()}
+        self.built = {
+            path: x for outline in agent._as_built.values() for path, x in outline.items()
+        }
         self.kept = self.built.keys() & set(settings)
         self.views = _shared_memory(agent)
         self.made: dict[int, Any] = {}
@@ -88,7 +96,11 @@ class Decoder:
             return self.built[path]
         is_unchanged = present is not ABSENT and attributes.entry_of(present) == self.built[path]
         inside = attributes.outline(present, path).items() if is_unchanged else ()
-        return present if is_unchanged and all(self.built.get(key, x) == x for key, x in inside) else ABSENT
+        return (
+            present
+            if is_unchanged and all(self.built.get(key, x) == x for key, x in inside)
+            else ABSENT
+        )
 
     def _note(self, node: dict[str, Any], kept: Any, path: str) -> None:
         """Another attribute may refer to a stored value that is not used, or to something in it."""
@@ -125,7 +137,11 @@ class Decoder:
             case "path":
                 return Path(node["text"])
             case "spaces":
-                return present if isinstance(present, Spaces) else Spaces(*map(space_from_json, node["spaces"]))
+                return (
+                    present
+                    if isinstance(present, Spaces)
+                    else Spaces(*map(space_from_json, node["spaces"]))
+                )
             case "enum":
                 value = self.value(node["value"], ABSENT, path)
                 return self._class(node["class"], present, path)(value)
@@ -147,19 +163,29 @@ class Decoder:
 
     def _filled(self, present: Any, array: Any) -> Any:
         """A new array, unless something else depends on the present one: an optimiser, or a view of it."""
-        if type(present) is not type(array) or (present.shape, present.dtype) != (array.shape, array.dtype):
+        if type(present) is not type(array) or (present.shape, present.dtype) != (
+            array.shape,
+            array.dtype,
+        ):
             return array
         if id(present) not in self.views or not self._claim(present):
             return array
-        fill: Any = present.data.copy_ if isinstance(present, Tensor) else partial(np.copyto, present)
+        fill: Any = (
+            present.data.copy_ if isinstance(present, Tensor) else partial(np.copyto, present)
+        )
         self.changes.append(partial(fill, array))
         return present
 
     def _generator(self, node: dict[str, Any], present: Any, path: str) -> Any:
-        state, kind = self.value(node["state"], ABSENT, f"{path}()"), values.GENERATORS[node["which"]]
+        state, kind = (
+            self.value(node["state"], ABSENT, f"{path}()"),
+            values.GENERATORS[node["which"]],
+        )
         if not (isinstance(present, kind) and self._claim(present)):
             present = _new_generator(kind, state)
-        values.set_generator_state(copy.deepcopy(present), state)  # a state of another kind should fail now
+        values.set_generator_state(
+            copy.deepcopy(present), state
+        )  # a state of another kind should fail now
         self.changes.append(partial(values.set_generator_state, present, state))
         return present
 
@@ -168,15 +194,29 @@ class Decoder:
         if issubclass(kind, tuple | frozenset):
             items = self._items(node, present, path)
             base: Any = tuple if issubclass(kind, tuple) else frozenset
-            return base.__new__(kind, items) if is_users(kind) or hasattr(kind, "_fields") else kind(items)
+            return (
+                base.__new__(kind, items)
+                if is_users(kind) or hasattr(kind, "_fields")
+                else kind(items)
+            )
 
         # An object is changed in place, since a method or a closure may refer to it. A frozen one may be shared.
         is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-        in_place = type(present) is kind and not issubclass(kind, (*values.COLLECTIONS, dict)) and not is_frozen
-        made = self.made[node["id"]] = present if in_place and self._claim(present) else kind.__new__(kind)
+        in_place = (
+            type(present) is kind
+            and not issubclass(kind, (*values.COLLECTIONS, dict))
+            and not is_frozen
+        )
+        made = self.made[node["id"]] = (
+            present if in_place and self._claim(present) else kind.__new__(kind)
+        )
         if made is present:
             gone = values.fields_of(present).keys() - node.get("fields", {}).keys()
-            self.changes += [partial(object.__delattr__, present, x) for x in gone if f"{path}.{x}" in self.deleted]
+            self.changes += [
+                partial(object.__delattr__, present, x)
+                for x in gone
+                if f"{path}.{x}" in self.deleted
+            ]
         if issubclass(kind, defaultdict):
             made.default_factory = self._factory(node, present, path)
         if issubclass(kind, deque):
@@ -186,7 +226,9 @@ class Decoder:
             for key, item in self._entries(node, present, factory, path):
                 made[key] = item
         elif issubclass(kind, values.COLLECTIONS):
-            (made.update if issubclass(kind, set) else made.extend)(self._items(node, present, path))
+            (made.update if issubclass(kind, set) else made.extend)(
+                self._items(node, present, path)
+            )
         for name, field in node.get("fields", {}).items():
             value = self.value(field, getattr(present, name, ABSENT), f"{path}.{name}")
             change = partial(object.__setattr__, made, name, value)
@@ -195,7 +237,9 @@ class Decoder:
             else:
                 change()  # at once, since a set or a dict may need its hash
         # A hook, or the caller, may hold the list that the constructor left empty. A full one may be a shared default.
-        is_plain = kind in (list, dict, set) or (kind is deque and getattr(present, "maxlen", 0) == node["maxlen"])
+        is_plain = kind in (list, dict, set) or (
+            kind is deque and getattr(present, "maxlen", 0) == node["maxlen"]
+        )
         if (
             is_plain
             and type(present) is kind
@@ -203,22 +247,36 @@ class Decoder:
             and node["id"] not in self.referred
             and self._claim(present)
         ):
-            self.changes.append(partial(present.update if kind in (dict, set) else present.extend, made))
+            self.changes.append(
+                partial(present.update if kind in (dict, set) else present.extend, made)
+            )
             made = self.made[node["id"]] = present
         return made
 
     def _items(self, node: dict[str, Any], present: Any, path: str) -> list[Any]:
         olds = iter(present if isinstance(present, list | tuple | deque) else ())
-        return [self.value(item, next(olds, ABSENT), f"{path}[{index}]") for index, item in enumerate(node["items"])]
+        return [
+            self.value(item, next(olds, ABSENT), f"{path}[{index}]")
+            for index, item in enumerate(node["items"])
+        ]
 
-    def _entries(self, node: dict[str, Any], present: Any, factory: Any, path: str) -> Iterator[tuple[Any, Any]]:
+    def _entries(
+        self, node: dict[str, Any], present: Any, factory: Any, path: str
+    ) -> Iterator[tuple[Any, Any]]:
         olds = present if isinstance(present, dict) else {}
         for stored_key, item in zip(node["keys"], node["items"], strict=True):
             key = self.value(stored_key, ABSENT, f"{path}.keys()")
             old = olds.get(key, ABSENT)
             if old is ABSENT and factory and isinstance(item, dict) and "factory" in item:
                 old = factory()  # a defaultdict of defaultdicts, whose inner factory is code
-            yield key, self.value(item, old, f"{path}[{key!r}]" if not isinstance(key, Tensor) else f"{path}[tensor]")
+            yield (
+                key,
+                self.value(
+                    item,
+                    old,
+                    f"{path}[{key!r}]" if not isinstance(key, Tensor) else f"{path}[tensor]",
+                ),
+            )
 
     def _factory(self, node: dict[str, Any], present: Any, path: str) -> Any:
         if isinstance(present, defaultdict):

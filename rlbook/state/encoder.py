@@ -28,12 +28,22 @@ def encode(agent: Any) -> tuple[dict[str, Tensor], list[str]]:
         try:
             stored[path] = encoder.attribute(getattr(holder, name), path)
         except (Unstorable, RecursionError) as error:
-            left_out.append(str(error) if isinstance(error, Unstorable) else f"{path} (it is nested too deeply)")
-            encoder.seen = dict(list(encoder.seen.items())[:known])  # nothing may refer into what is left out
+            left_out.append(
+                str(error) if isinstance(error, Unstorable) else f"{path} (it is nested too deeply)"
+            )
+            encoder.seen = dict(
+                list(encoder.seen.items())[:known]
+            )  # nothing may refer into what is left out
     present = {path for outline in attributes.outlines(agent).values() for path in outline}
     deleted = sorted(encoder.built.keys() - present)
-    tree = json.dumps({"attributes": stored, "settings": encoder.settings, "deleted": deleted}, separators=(",", ":"))
-    return {"tree": _as_tensor(tree.encode()), "bytes": _as_tensor(encoder.data.getvalue())}, left_out
+    tree = json.dumps(
+        {"attributes": stored, "settings": encoder.settings, "deleted": deleted},
+        separators=(",", ":"),
+    )
+    return {
+        "tree": _as_tensor(tree.encode()),
+        "bytes": _as_tensor(encoder.data.getvalue()),
+    }, left_out
 
 
 def _as_tensor(content: bytes) -> Tensor:
@@ -45,11 +55,17 @@ class Encoder:
 
     def __init__(self, agent: Any) -> None:
         self.parts = {id(part): name for name, part in attributes.parts(agent).items()}
-        self.built = {path: x for outline in agent._as_built.values() for path, x in outline.items()}
-        self.settings: list[str] = []  # the paths of the values that are still as they were built, all through
+        self.built = {
+            path: x for outline in agent._as_built.values() for path, x in outline.items()
+        }
+        self.settings: list[
+            str
+        ] = []  # the paths of the values that are still as they were built, all through
         self.changes = 0  # how many others it has met
         self.arguments = set(agent._arguments.values())
-        self.seen: dict[int, tuple[int, Any]] = {}  # it holds each value too, so that no other gets its id
+        self.seen: dict[
+            int, tuple[int, Any]
+        ] = {}  # it holds each value too, so that no other gets its id
         self.data = io.BytesIO()
 
     def attribute(self, value: Any, path: str) -> Any:
@@ -58,7 +74,10 @@ class Encoder:
         is_data = isinstance(node, dict) and node["kind"] in ("container", "array", "tensor")
         if is_data and path in self.built and self.settings[-1:] != [path]:
             start = json.dumps([attributes.outline(value)])[:-1]
-            if any(x.startswith(start) for x in self.arguments) and attributes.argument_of(value) in self.arguments:
+            if (
+                any(x.startswith(start) for x in self.arguments)
+                and attributes.argument_of(value) in self.arguments
+            ):
                 self.settings.append(path)
         return node
 
@@ -101,7 +120,11 @@ class Encoder:
     def _constant(self, value: Any, path: str) -> dict[str, Any]:
         match value:
             case enum.Enum():
-                return {"kind": "enum", "class": values.label_of(type(value)), "value": self.node(value.value, path)}
+                return {
+                    "kind": "enum",
+                    "class": values.label_of(type(value)),
+                    "value": self.node(value.value, path),
+                }
             case np.generic():
                 return {"kind": "numpy scalar", "array": self._array(np.asarray(value), path)}
             case complex():
@@ -109,12 +132,17 @@ class Encoder:
             case bytes():
                 return {"kind": "bytes", "array": self._array(np.frombuffer(value, np.uint8), path)}
             case range() | slice():
-                arguments = [self.node(x, f"{path}[]") for x in (value.start, value.stop, value.step)]
+                arguments = [
+                    self.node(x, f"{path}[]") for x in (value.start, value.stop, value.step)
+                ]
                 return {"kind": type(value).__name__, "arguments": arguments}
             case PurePath():
                 return {"kind": "path", "text": self.node(str(value), path)}
         assert isinstance(value, Spaces)
-        return {"kind": "spaces", "spaces": [space_to_json(value.observation), space_to_json(value.action)]}
+        return {
+            "kind": "spaces",
+            "spaces": [space_to_json(value.observation), space_to_json(value.action)],
+        }
 
     def _mutable(self, value: Any, path: str) -> dict[str, Any]:
         if isinstance(value, Tensor):
@@ -122,8 +150,14 @@ class Encoder:
         if isinstance(value, np.ndarray):
             return self._array(value, path)
         if isinstance(value, values.GENERATORS):
-            kind = next(index for index, kind in enumerate(values.GENERATORS) if isinstance(value, kind))
-            return {"kind": "generator", "which": kind, "state": self.node(values.generator_state(value), f"{path}()")}
+            kind = next(
+                index for index, kind in enumerate(values.GENERATORS) if isinstance(value, kind)
+            )
+            return {
+                "kind": "generator",
+                "which": kind,
+                "state": self.node(values.generator_state(value), f"{path}()"),
+            }
         if isinstance(value, (*values.COLLECTIONS, dict)) or values.is_record(value):
             return self._container(value, path)
         raise Unstorable(f"{path} (a {type(value).__name__})")
@@ -131,7 +165,13 @@ class Encoder:
     def _tensor(self, tensor: Tensor, path: str) -> dict[str, Any]:
         if tensor.layout != torch.strided or tensor.is_quantized:
             raise Unstorable(f"{path} (a sparse or quantised tensor)")
-        flat = tensor.detach().cpu().resolve_conj().flatten().clone(memory_format=torch.contiguous_format)
+        flat = (
+            tensor.detach()
+            .cpu()
+            .resolve_conj()
+            .flatten()
+            .clone(memory_format=torch.contiguous_format)
+        )
         return {
             "kind": "parameter" if isinstance(tensor, nn.Parameter) else "tensor",
             "dtype": str(tensor.dtype).removeprefix("torch."),
@@ -142,7 +182,11 @@ class Encoder:
 
     def _array(self, array: np.ndarray, path: str) -> dict[str, Any]:
         if array.dtype == object:
-            return {"kind": "objects", "shape": array.shape, "items": [self.node(x, f"{path}[]") for x in array.flat]}
+            return {
+                "kind": "objects",
+                "shape": array.shape,
+                "items": [self.node(x, f"{path}[]") for x in array.flat],
+            }
         if array.dtype.hasobject or isinstance(array, np.ma.MaskedArray):
             raise Unstorable(f"{path} (an array with a mask, or with fields of objects)")
         start = self.data.tell()
@@ -161,12 +205,19 @@ class Encoder:
         if isinstance(value, defaultdict):
             node["factory"] = getattr(value.default_factory, "__name__", None)
         if fields := values.fields_of(value):
-            node["fields"] = {name: self.node(item, f"{path}.{name}") for name, item in fields.items()}
+            node["fields"] = {
+                name: self.node(item, f"{path}.{name}") for name, item in fields.items()
+            }
         return node
 
     def _require_built(self, value: Any, path: str) -> None:
         """What a file cannot make must be there already when it is loaded."""
         built = self.built.get(path)
         entry = attributes.entry_of(value)
-        if not (isinstance(built, tuple) and (built == entry or (built[0] == entry[0] and not values.is_leaf(value)))):
-            raise Unstorable(f"{path} (a {type(value).__name__} that the constructor did not put there)")
+        if not (
+            isinstance(built, tuple)
+            and (built == entry or (built[0] == entry[0] and not values.is_leaf(value)))
+        ):
+            raise Unstorable(
+                f"{path} (a {type(value).__name__} that the constructor did not put there)"
+            )

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlbook._utils.origin import is_users
 from rlbook.envs import Spaces
-from rlbook.validation import is_users
 
 SCALARS = frozenset({type(None), bool, int, float, str})
 ARRAYS = (Tensor, np.ndarray)
@@ -50,7 +50,9 @@ REBUILT_FROM = (
 
 
 def is_leaf(value: Any) -> bool:
-    return type(value) in SCALARS or isinstance(value, (*ARRAYS, *GENERATORS, *CONSTANTS, *FIXTURES))
+    return type(value) in SCALARS or isinstance(
+        value, (*ARRAYS, *GENERATORS, *CONSTANTS, *FIXTURES)
+    )
 
 
 def is_record(value: Any) -> bool:
@@ -63,7 +65,9 @@ def is_record(value: Any) -> bool:
     if kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
         return False
     try:
-        object.__reduce_ex__(value, 2)  # Python refuses this where an object has state that it cannot see
+        object.__reduce_ex__(
+            value, 2
+        )  # Python refuses this where an object has state that it cannot see
     except TypeError:
         return False
     return True
@@ -79,7 +83,10 @@ def fields_of(value: Any) -> dict[str, Any]:
 def items_of(value: Any) -> Iterator[tuple[str, Any]]:
     """What a container holds, each with the text that selects it: "[0]" or "['a']"."""
     if isinstance(value, dict):
-        return ((f"[{key!r}]" if not isinstance(key, Tensor) else "[tensor]", x) for key, x in value.items())
+        return (
+            (f"[{key!r}]" if not isinstance(key, Tensor) else "[tensor]", x)
+            for key, x in value.items()
+        )
     if isinstance(value, COLLECTIONS):
         return ((f"[{index}]", x) for index, x in enumerate(value))
     return iter(())
@@ -95,7 +102,10 @@ def may_rebuild(kind: type) -> bool:
     """Whether a file may ask for a new object of this class. It is given attributes, and none of its code runs."""
     if hasattr(kind, "__del__"):
         return False
-    if issubclass(kind, (*COLLECTIONS, dict, types.SimpleNamespace)) and kind.__module__ in CONTAINER_MODULES:
+    if (
+        issubclass(kind, (*COLLECTIONS, dict, types.SimpleNamespace))
+        and kind.__module__ in CONTAINER_MODULES
+    ):
         return True
     ours = kind.__module__.startswith(REBUILT_FROM)
     return ours or is_users(kind) or issubclass(kind, tuple | enum.Enum | nn.Module)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rlbook.files import check_format, write_atomically
-from rlbook.validation import suggest
+from rlbook._utils.checks import suggest
+from rlbook._utils.files import check_format, write_atomically
 
 VERSION = 2
 FAILURE = ("arm", "seed", "error", "traceback")
@@ -80,8 +80,12 @@ class Study:
             raise ValueError(f"This study has no arm {arm!r}. {suggest(arm, self.arms)}")
         runs = sorted((run for run in self.runs if run["arm"] == arm), key=lambda run: run["seed"])
         if not runs:
-            cause = next((f" One failed with {x['error']}" for x in self.failures if x["arm"] == arm), "")
-            raise ValueError(f"No run of the arm {arm!r} has finished. Call rl.study again to resume.{cause}")
+            cause = next(
+                (f" One failed with {x['error']}" for x in self.failures if x["arm"] == arm), ""
+            )
+            raise ValueError(
+                f"No run of the arm {arm!r} has finished. Call rl.study again to resume.{cause}"
+            )
         return runs
 
     def seeds(self, arm: str | None = None) -> list[int]:
@@ -97,7 +101,9 @@ class Study:
             return np.array([run["measures"][metric] for run in runs], float)
         return np.nanmean(self.curves(arm, metric)[1], axis=1)
 
-    def curves(self, arm: str | None = None, metric: str = "episode_return") -> tuple[np.ndarray, np.ndarray]:
+    def curves(
+        self, arm: str | None = None, metric: str = "episode_return"
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Steps [P] and values [seeds, P]: the metric's mean over each of P equal stretches of training.
 
         In a study of a function, they are the Series that it returned.
@@ -105,9 +111,15 @@ class Study:
         runs = self._runs(arm)
         if metric not in runs[0]["curves"]:
             known = [*runs[0]["curves"], *runs[0].get("measures", {}).keys() - {metric}]
-            raise ValueError(f"The arm {runs[0]['arm']!r} recorded no curve {metric!r}. {suggest(metric, known)}")
-        if any(run.get("steps", {}).get(metric) != runs[0].get("steps", {}).get(metric) for run in runs):
-            raise ValueError(f"The seeds have {metric!r} at different steps. Return series.binned(ends) for each.")
+            raise ValueError(
+                f"The arm {runs[0]['arm']!r} recorded no curve {metric!r}. {suggest(metric, known)}"
+            )
+        if any(
+            run.get("steps", {}).get(metric) != runs[0].get("steps", {}).get(metric) for run in runs
+        ):
+            raise ValueError(
+                f"The seeds have {metric!r} at different steps. Return series.binned(ends) for each."
+            )
         values = np.array([run["curves"][metric] for run in runs], float)
         if "steps" in runs[0]:
             return np.array(runs[0]["steps"][metric]), values
@@ -125,21 +137,36 @@ class Study:
         columns = [self.scores(arm, metric) for arm in arms]
         if len({len(column) for column in columns}) != 1:
             counts = {arm: len(column) for arm, column in zip(arms, columns, strict=True)}
-            raise ValueError(f"The arms have different numbers of runs: {counts}. Call rl.study again to resume.")
+            raise ValueError(
+                f"The arms have different numbers of runs: {counts}. Call rl.study again to resume."
+            )
         return np.stack(columns, 1)
 
     def _warn_of_failures(self, arms: Sequence[str]) -> None:
-        if failed := [f"seed {x['seed']} of {x['arm']!r}" for x in self.failures if x["arm"] in arms]:
-            warnings.warn(f"This leaves out {', '.join(failed)}, which failed. That may flatter.", stacklevel=3)
+        if failed := [
+            f"seed {x['seed']} of {x['arm']!r}" for x in self.failures if x["arm"] in arms
+        ]:
+            warnings.warn(
+                f"This leaves out {', '.join(failed)}, which failed. That may flatter.",
+                stacklevel=3,
+            )
 
     def save(self, path: str | os.PathLike) -> None:
         """Write JSON, with a line per run."""
-        header = {"format": "rlbook study", "version": VERSION, "settings": self.settings, "floors": self.floors}
+        header = {
+            "format": "rlbook study",
+            "version": VERSION,
+            "settings": self.settings,
+            "floors": self.floors,
+        }
         header |= {"failures": self.failures} if self.failures else {}
         header |= {"versions": self.versions} if self.versions else {}
         runs = sorted(self.runs, key=lambda run: (self.arms.index(run["arm"]), run["seed"]))
         lines = ",\n".join(json.dumps(run, allow_nan=False, separators=(",", ":")) for run in runs)
-        text = json.dumps(header, indent=1, allow_nan=False).removesuffix("\n}") + f',\n "runs": [\n{lines}\n]}}\n'
+        text = (
+            json.dumps(header, indent=1, allow_nan=False).removesuffix("\n}")
+            + f',\n "runs": [\n{lines}\n]}}\n'
+        )
         write_atomically(Path(path).expanduser(), text.encode())
 
     @classmethod
@@ -149,7 +176,9 @@ class Study:
         try:
             data = json.loads(path.read_bytes())
         except (ValueError, IsADirectoryError) as error:
-            raise ValueError(f"{path} is not an rlbook study, or is cut short ({error}). Check the path.") from None
+            raise ValueError(
+                f"{path} is not an rlbook study, or is cut short ({error}). Check the path."
+            ) from None
         check_format(path, data, "study", VERSION)
         try:
             loaded = cls(dict(data["settings"]), list(data["runs"]), dict(data["floors"]))
@@ -158,7 +187,9 @@ class Study:
             for arm in {run["arm"] for run in loaded.runs}:
                 loaded.scores(arm), "env" in loaded.settings[arm] and loaded.curves(arm)
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged ({error!r}). Use another copy, or run the study again.") from None
+            raise ValueError(
+                f"{path} is damaged ({error!r}). Use another copy, or run the study again."
+            ) from None
         return loaded
 
     def __repr__(self) -> str:
@@ -167,8 +198,13 @@ class Study:
         for arm in self.arms:
             if any(run["arm"] == arm for run in self.runs):
                 scores = self.scores(arm)
-                lines.append(f"{arm:{width}}  {scores.mean():8.4g}   {'  '.join(f'{x:.4g}' for x in scores)}")
-        return "\n".join(lines + [f"Seed {x['seed']} of {x['arm']!r} failed with {x['error']}" for x in self.failures])
+                lines.append(
+                    f"{arm:{width}}  {scores.mean():8.4g}   {'  '.join(f'{x:.4g}' for x in scores)}"
+                )
+        return "\n".join(
+            lines
+            + [f"Seed {x['seed']} of {x['arm']!r} failed with {x['error']}" for x in self.failures]
+        )
 
 
 def stretch_ends(steps: int, points: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlbook.validation import whole_number
+from rlbook._utils.checks import whole_number
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,12 @@ def iqm(scores: Any) -> float:
 
 
 def estimate(
-    scores: Any, statistic: Callable[[np.ndarray], Any] = iqm, *, level: float = 0.95, draws: int = 2000, seed: int = 0
+    scores: Any,
+    statistic: Callable[[np.ndarray], Any] = iqm,
+    *,
+    level: float = 0.95,
+    draws: int = 2000,
+    seed: int = 0,
 ) -> Estimate:
     """A statistic of the scores, with a stratified bootstrap interval: each task's seeds are drawn again by themselves.
 
@@ -42,15 +47,21 @@ def estimate(
     return _bootstrap(statistic, [_table(scores)], level, draws, seed)
 
 
-def improvement(a: Any, b: Any, *, level: float = 0.95, draws: int = 2000, seed: int = 0) -> Estimate:
+def improvement(
+    a: Any, b: Any, *, level: float = 0.95, draws: int = 2000, seed: int = 0
+) -> Estimate:
     """The probability that a run of a scores above a run of b, on a task drawn at random. A tie counts half.
 
     It needs no common scale, and says nothing of how large the gain is.
     """
     a, b = _table(a), _table(b)
     if a.shape[1] != b.shape[1]:
-        raise ValueError(f"Both need the same tasks as columns, but have {a.shape[1]} and {b.shape[1]}.")
-    return _bootstrap(lambda a, b: (np.sign(a[:, None] - b).mean() + 1) / 2, [a, b], level, draws, seed)
+        raise ValueError(
+            f"Both need the same tasks as columns, but have {a.shape[1]} and {b.shape[1]}."
+        )
+    return _bootstrap(
+        lambda a, b: (np.sign(a[:, None] - b).mean() + 1) / 2, [a, b], level, draws, seed
+    )
 
 
 def _bootstrap(
@@ -59,7 +70,9 @@ def _bootstrap(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
     if min(map(len, tables)) < 2:
-        raise ValueError("An interval needs at least two seeds, as the rows of [seeds, tasks]. Run five or more.")
+        raise ValueError(
+            "An interval needs at least two seeds, as the rows of [seeds, tasks]. Run five or more."
+        )
     rng = np.random.default_rng(seed)
     again = [
         statistic(*(np.take_along_axis(x, rng.integers(len(x), size=x.shape), 0) for x in tables))
@@ -73,9 +86,15 @@ def _table(scores: Any) -> np.ndarray:
     try:
         table = np.asarray(scores, float)
     except (TypeError, ValueError):
-        raise ValueError("Scores must be numbers [seeds, tasks], with equally many seeds for each task.") from None
+        raise ValueError(
+            "Scores must be numbers [seeds, tasks], with equally many seeds for each task."
+        ) from None
     if table.ndim not in (1, 2) or not table.size:
-        raise ValueError(f"Scores must be [seeds, tasks] or [seeds], not of shape {list(table.shape)}.")
+        raise ValueError(
+            f"Scores must be [seeds, tasks] or [seeds], not of shape {list(table.shape)}."
+        )
     if not np.isfinite(table).all():
-        raise ValueError("A score is not finite. Give a failed run the score that it deserves, such as the lowest.")
+        raise ValueError(
+            "A score is not finite. Give a failed run the score that it deserves, such as the lowest."
+        )
     return table.reshape(len(table), -1)

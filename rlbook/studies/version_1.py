@@ -15,12 +15,13 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
-from rlbook import sources
-from rlbook.options import to_json
+from rlbook._utils import sources
+from rlbook._utils.checks import name_of
+from rlbook._utils.origin import is_users, is_users_module
+from rlbook.agents.base.option_values import to_json
 from rlbook.rewards import Stream
 from rlbook.schedules import Linear
 from rlbook.studies.settings import describe
-from rlbook.validation import is_users, is_users_module, name_of
 
 DATA = (int, float, str, Linear, np.generic, np.ndarray, Tensor, range)
 
@@ -30,8 +31,14 @@ def described(settings: dict[str, Any], plan: dict[str, Any]) -> tuple[dict[str,
     walk = Walk()
     old = describe(plan, walk.identify)
     env = plan.get("env")
-    if isinstance(env, str) and env in settings["digests"] and isinstance(gym.registry[env].entry_point, str):
-        walk.passed_over.add(env)  # the user's own class, registered as "module:Class", went by that text
+    if (
+        isinstance(env, str)
+        and env in settings["digests"]
+        and isinstance(gym.registry[env].entry_point, str)
+    ):
+        walk.passed_over.add(
+            env
+        )  # the user's own class, registered as "module:Class", went by that text
     return old, sorted(walk.passed_over)
 
 
@@ -63,13 +70,18 @@ class Walk:
         if isinstance(value, DATA):
             return self._data(value, name)
         if isinstance(value, dict):
-            return [[str(key), self._content(item, name or str(key), seen)] for key, item in value.items()]
+            return [
+                [str(key), self._content(item, name or str(key), seen)]
+                for key, item in value.items()
+            ]
         if isinstance(value, list | tuple):
             return [self._content(item, name, seen) for item in value]
         if isinstance(value, partial):
             return self._content([value.func, value.args, value.keywords], name, seen)
         if not callable(value):
-            if value is not None and not (isinstance(value, ModuleType) and not is_users_module(value.__name__)):
+            if value is not None and not (
+                isinstance(value, ModuleType) and not is_users_module(value.__name__)
+            ):
                 self.passed_over.add(name)
             return None
         if id(value) in seen or not is_users(value):
@@ -81,9 +93,18 @@ class Walk:
 
     def _code(self, value: Any, name: str, seen: set[int]) -> Any:
         if inspect.isclass(value):
-            members = {key: x for key, x in vars(value).items() if key == "__init__" or not key.startswith("__")}
-            special = (x for key, x in vars(value).items() if key not in members and inspect.isfunction(x))
-            if any(inspect.unwrap(x).__code__.co_filename != "<string>" and is_users(x) for x in special):
+            members = {
+                key: x
+                for key, x in vars(value).items()
+                if key == "__init__" or not key.startswith("__")
+            }
+            special = (
+                x for key, x in vars(value).items() if key not in members and inspect.isfunction(x)
+            )
+            if any(
+                inspect.unwrap(x).__code__.co_filename != "<string>" and is_users(x)
+                for x in special
+            ):
                 self.passed_over.add(value.__name__)
             return self._content([value.__bases__, members], "", seen)
         value = inspect.unwrap(value)
@@ -92,11 +113,23 @@ class Walk:
                 self.passed_over.add(name)
             return self._content([type(value), getattr(value, "__dict__", None)], name, seen)
         defaults = [value.__defaults__, value.__kwdefaults__]
-        if value.__name__ == "__init__" and value.__code__.co_filename == "<string>":  # a dataclass wrote it
+        if (
+            value.__name__ == "__init__" and value.__code__.co_filename == "<string>"
+        ):  # a dataclass wrote it
             return self._content([list(inspect.signature(value).parameters), *defaults], name, seen)
-        read = (key for key in sources.operands(value.__code__, "LOAD_GLOBAL") if key in value.__globals__)
-        outer = [dict(inspect.getclosurevars(value).nonlocals), {key: value.__globals__[key] for key in read}]
-        return [_source(value), self._content(defaults, value.__name__, seen) + self._content(outer, "", seen)]
+        read = (
+            key
+            for key in sources.operands(value.__code__, "LOAD_GLOBAL")
+            if key in value.__globals__
+        )
+        outer = [
+            dict(inspect.getclosurevars(value).nonlocals),
+            {key: value.__globals__[key] for key in read},
+        ]
+        return [
+            _source(value),
+            self._content(defaults, value.__name__, seen) + self._content(outer, "", seen),
+        ]
 
 
 def _source(function: Any) -> str:
@@ -104,4 +137,10 @@ def _source(function: Any) -> str:
         return sources.tidied(inspect.getsource(function))
     except OSError:
         code = function.__code__
-        return repr((code.co_code, code.co_names, [x for x in code.co_consts if not isinstance(x, CodeType)]))
+        return repr(
+            (
+                code.co_code,
+                code.co_names,
+                [x for x in code.co_consts if not isinstance(x, CodeType)],
+            )
+        )

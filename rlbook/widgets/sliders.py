@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets
 
+from rlbook._utils.checks import name_of, suggest
 from rlbook.plots.canvas import Drawing, display_png, figure_of, to_png
-from rlbook.validation import name_of, suggest
 from rlbook.widgets.view import View
 
 
@@ -16,15 +16,22 @@ class Slider:
     """What `slider` returns. `controls` holds the sliders by name, and `image` the present picture."""
 
     def __init__(
-        self, draw: Callable[..., Drawing], alt: str, ranges: Mapping[str, Sequence[Any]], labels: Mapping[str, str]
+        self,
+        draw: Callable[..., Drawing],
+        alt: str,
+        ranges: Mapping[str, Sequence[Any]],
+        labels: Mapping[str, str],
     ) -> None:
         self.draw, self.alt = draw, alt
         parameters = inspect.signature(draw).parameters
         for name in ranges:
             if name not in parameters:
-                raise TypeError(f"{name_of(draw)} has no argument {name!r}. {suggest(name, parameters)}")
+                raise TypeError(
+                    f"{name_of(draw)} has no argument {name!r}. {suggest(name, parameters)}"
+                )
         self.controls = {
-            name: _control(labels.get(name, name), values, parameters[name].default) for name, values in ranges.items()
+            name: _control(labels.get(name, name), values, parameters[name].default)
+            for name, values in ranges.items()
         }
         # Jupyter swallows an error raised inside a widget, so try both ends of each range out here first.
         for name, control in self.controls.items():
@@ -45,26 +52,43 @@ class Slider:
         try:
             self.image.value, self.error.value = to_png(self.draw(**self.values))[0], ""
         except Exception as error:
-            self.error.value = f"<b>{html.escape(f'{name_of(self.draw)} failed at {self.values}: {error!r}')}</b>"
+            self.error.value = (
+                f"<b>{html.escape(f'{name_of(self.draw)} failed at {self.values}: {error!r}')}</b>"
+            )
 
     def _ipython_display_(self) -> None:
-        setting = ", ".join(f"{control.description} = {control.label}" for control in self.controls.values())
-        display_png(bytes(self.image.value), self.width, f"{self.alt} Shown for {setting}.", widget=View(self.widget))
+        setting = ", ".join(
+            f"{control.description} = {control.label}" for control in self.controls.values()
+        )
+        display_png(
+            bytes(self.image.value),
+            self.width,
+            f"{self.alt} Shown for {setting}.",
+            widget=View(self.widget),
+        )
 
 
 def _control(label: str, values: Sequence[Any], start: Any) -> ipywidgets.SelectionSlider:
     if isinstance(values, tuple):
         if len(values) != 3 or not (values[0] < values[1] and values[2] > 0):
-            raise ValueError(f"Give {label} as (low, high, step) or as a list of values, not {values!r}.")
+            raise ValueError(
+                f"Give {label} as (low, high, step) or as a list of values, not {values!r}."
+            )
         low, high, step = values
-        values = [round(low + index * step, 10) for index in range(int((high - low) / step + 1e-9) + 1)]
+        values = [
+            round(low + index * step, 10) for index in range(int((high - low) / step + 1e-9) + 1)
+        ]
     values = list(values)
     if len(values) < 2:
         raise ValueError(f"The slider {label} needs at least two values, not {values!r}.")
     if start is not inspect.Parameter.empty and start not in values:
-        raise ValueError(f"{label} starts at {start!r}, which is not one of its values. Change that default.")
+        raise ValueError(
+            f"{label} starts at {start!r}, which is not one of its values. Change that default."
+        )
     return ipywidgets.SelectionSlider(
-        options=[(f"{value:g}" if isinstance(value, float) else str(value), value) for value in values],
+        options=[
+            (f"{value:g}" if isinstance(value, float) else str(value), value) for value in values
+        ],
         index=values.index(start) if start in values else 0,
         description=label,
         continuous_update=False,  # a redraw is slower than a drag
@@ -74,7 +98,11 @@ def _control(label: str, values: Sequence[Any], start: Any) -> ipywidgets.Select
 
 
 def slider(
-    draw: Callable[..., Drawing], *, alt: str, labels: Mapping[str, str] | None = None, **ranges: Sequence[Any]
+    draw: Callable[..., Drawing],
+    *,
+    alt: str,
+    labels: Mapping[str, str] | None = None,
+    **ranges: Sequence[Any],
 ) -> Slider:
     """A slider for each keyword, above the figure that `draw(**values)` returns. End a cell with it to show it.
 

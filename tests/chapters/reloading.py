@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import rlbook as rl
-from rlbook.digests import digests
+from rlbook.training.digests import digests
 from rlbook.trees import flatten, tree_map
 
 built = {}

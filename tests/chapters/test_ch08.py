@@ -127,7 +127,7 @@ def test_the_chapters_dqn_is_the_librarys(additions):
     for _ in range(30):  # the same rows for both, since they spend their random numbers differently in `act`
         batch = runner.collect(walker.act, horizon=4)
         for agent in agents:
-            agent.take_in(batch)
+            agent.train_on(batch)
             agent.steps += 8
     assert agents[0].count == 27
     torch.testing.assert_close(*(list(agent.critic.parameters()) for agent in agents), atol=1e-4, rtol=0)

@@ -9,10 +9,10 @@ import torch
 from scipy import stats
 
 import rlbook as rl
-from rlbook import cli
 from rlbook.course import book, log_folder, stored
 from rlbook.course.notebooks import from_chapter
 from rlbook.studies import estimate, improvement, welch
+from rlbook_tools import cli
 
 SCORES = stored("13_seeds").scores()
 FOLDERS = sorted(log_folder("13_sb3_ppo").iterdir())

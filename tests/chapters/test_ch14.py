@@ -5,9 +5,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from envs.tasks.test_tasks14 import threshold_rule
 from gymnasium import wrappers
 from gymnasium.wrappers.utils import RunningMeanStd
-from tasks.test_tasks14 import threshold_rule
 
 import rlbook as rl
 from rlbook.course import stored

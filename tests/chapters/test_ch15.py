@@ -9,7 +9,8 @@ from torch import nn
 
 import rlbook as rl
 from rlbook.course import book, stored
-from rlbook.course.notebooks import from_chapter, generate
+from rlbook.course.notebooks import from_chapter
+from rlbook_tools.notebooks import generate
 
 chapter = functools.cache(functools.partial(from_chapter, "15"))
 

@@ -11,8 +11,9 @@ from helpers import close, column
 import rlbook as rl
 from data.make import recipes
 from rlbook.course import stored
-from rlbook.course.notebooks import from_chapter, generate
+from rlbook.course.notebooks import from_chapter
 from rlbook.envs.tasks.lane import Lane, driver
+from rlbook_tools.notebooks import generate
 
 CLONES = ("cloning", "cloning, more updates", "cloning, more of both")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from rlbook.course import book, examine
-from rlbook.course.definitions import definition
 from rlbook.course.exercise import all_exercises
-from rlbook.course.notebooks import from_chapter, generate
+from rlbook.course.notebooks import definition, from_chapter
+from rlbook_tools.notebooks import generate
 
 EXERCISES = [
     pytest.param(e, id=f"{e.chapter}-{e.name}")

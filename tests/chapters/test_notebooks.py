@@ -5,9 +5,10 @@ import re
 import nbformat
 import pytest
 
-from rlbook.course import book, building
+from rlbook.course import book
 from rlbook.course.exercise import all_exercises
-from rlbook.course.notebooks import SOLUTION, generate, to_bytes
+from rlbook_tools import builder
+from rlbook_tools.notebooks import SOLUTION, generate, to_bytes
 
 pytestmark = pytest.mark.parametrize("source", book.sources(), ids=lambda source: source.stem)
 
@@ -33,8 +34,8 @@ def test_worked_notebook_reads_without_a_kernel(source):
     text = to_bytes(notebook).decode()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     pictures = [output for output in outputs if "image/png" in output.get("data", {})]
-    assert len(text) < building.SIZE_LIMIT
-    assert building.WIDGET not in text and "quick budget, so" not in text and str(book.ROOT) not in text
+    assert len(text) < builder.SIZE_LIMIT
+    assert builder.WIDGET not in text and "quick budget, so" not in text and str(book.ROOT) not in text
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
     assert pictures and all(len(picture.metadata["image/png"]["alt"]) > 20 for picture in pictures)
 

@@ -9,9 +9,10 @@ import pytest
 from nbformat.v4 import new_code_cell
 from papermill import PapermillExecutionError
 
-from rlbook.course import book, building
+from rlbook.course import book
 from rlbook.course.exercise import all_exercises
-from rlbook.course.notebooks import generate
+from rlbook_tools import builder
+from rlbook_tools.notebooks import generate
 
 SOURCES = {source.stem[:2]: source for source in book.sources()}
 
@@ -37,7 +38,7 @@ def _spy(name, answer, mistake):
 REPORT = """
 import hashlib as _hashlib, json as _json
 _agents = [x for x in list(globals().values()) if isinstance(x, rl.Agent)]
-_weights = [t.numpy().tobytes() for x in _agents for t in x.tensors().values()]
+_weights = [t.numpy().tobytes() for x in _agents for t in __import__("rlbook").state.tensors.tensors_of(x).values()]
 print(_json.dumps({"called": sorted(_called), "weights": _hashlib.sha256(b"".join(_weights)).hexdigest()}))
 """
 
@@ -80,11 +81,11 @@ def spied_run(chapter, wrong=None, expected=None, reload=False):
 
     def watch(cell):
         if "run" in cell.metadata.tags:
-            outputs.append(building.static(copy.deepcopy(cell.outputs), 0))
+            outputs.append(builder.static(copy.deepcopy(cell.outputs), 0))
             if expected and outputs != expected[: len(outputs)]:
                 raise Changed
 
-    report = json.loads(building.execute(notebook, "quick", watch).cells[-1].outputs[0].text)
+    report = json.loads(builder.execute(notebook, "quick", watch).cells[-1].outputs[0].text)
     return report["called"], (outputs, report["weights"])
 
 
@@ -103,7 +104,7 @@ def test_quick_run_calls_every_exercise_and_each_agent_class_survives_saving(cha
 
 @pytest.mark.parametrize("chapter", [pytest.param(chapter, marks=pytest.mark.full(chapter)) for chapter in SOURCES])
 def test_full_run_clears_its_floors(chapter):
-    executed = building.execute(generate(SOURCES[chapter], solved=True), "full")
+    executed = builder.execute(generate(SOURCES[chapter], solved=True), "full")
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
 

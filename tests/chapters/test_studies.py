@@ -34,7 +34,7 @@ def test_every_folder_of_logs_has_a_recipe_and_opens():
 def test_stored_study_is_complete_and_matches_its_recipe(name, tmp_path, monkeypatch):
     study = stored(name)
     study.save(tmp_path / "copy.json")
-    monkeypatch.setattr("rlbook.studies.workers.run", lambda *run: pytest.fail(f"{run[:2]} is not stored"))
+    monkeypatch.setattr("rlbook.studies.pool.run", lambda *run: pytest.fail(f"{run[:2]} is not stored"))
     resumed = rl.study(**RECIPES[name], path=tmp_path / "copy.json", jobs=1, progress=False)
     assert (resumed.arms, resumed.runs, resumed.floors) == (study.arms, study.runs, study.floors)  # or it refuses
     assert study.floors.keys() == set(study.arms)

@@ -14,7 +14,8 @@ import rlbook as rl
 from rlbook.course import book
 from rlbook.course.cells import ANALYSIS
 from rlbook.course.exercise import all_exercises, find
-from rlbook.course.notebooks import SOLUTION, from_chapter, generate
+from rlbook.course.notebooks import from_chapter
+from rlbook_tools.notebooks import SOLUTION, generate
 
 each_problem = pytest.mark.parametrize("source", book.transfers(), ids=lambda source: source.stem)
 

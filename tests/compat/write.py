@@ -2,7 +2,7 @@
 
     python tests/compat/write.py
 
-Run it for a release that changes a format. Leave earlier folders as they are: tests/test_compat.py opens them all.
+Run it for a release that changes a format. Leave earlier folders as they are: tests/compat/test_compat.py opens them all.
 """
 
 import json
@@ -16,10 +16,11 @@ import torch
 
 import rlbook as rl
 from rlbook.agents import AGENTS
-from rlbook.classroom import grade
-from rlbook.course import book, handout
-from rlbook.course.notebooks import generate, to_bytes
+from rlbook.course import book
 from rlbook.trees import flatten
+from rlbook_tools import handout
+from rlbook_tools.grader import grade
+from rlbook_tools.notebooks import generate, to_bytes
 
 POLE, PENDULUM, CHAPTER = "CartPole-v1", "Pendulum-v1", "04"
 REPLAY = {"warmup": 8, "batch_size": 8, "gradient_steps": 2, "capacity": 48}

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rlbook.course import checking, learner
-from rlbook.course.checking import Verdict
+from rlbook._utils.sources import operands
+from rlbook.course import checker, learner
+from rlbook.course.checker import Verdict
+from rlbook.course.dependencies import is_data, names_read
 from rlbook.course.exercise import Exercise, is_private
-from rlbook.course.reading import is_data, names_read
 from rlbook.course.rerun import parcels, restraints
 from rlbook.course.rerun.marks import MISHAPS
 from rlbook.course.rerun.shell import Shell
 from rlbook.course.rerun.task import Message, Task
-from rlbook.sources import operands
 
 TRIES = 16  # the most at one exercise
 STOPS = 2  # and the most of those that may end the process
@@ -55,7 +55,13 @@ class Marker:
         shell: Shell,
         send: Callable[[Message], None],
     ) -> None:
-        self.task, self.exercises, self.public, self.shell, self.send = task, exercises, public, shell, send
+        self.task, self.exercises, self.public, self.shell, self.send = (
+            task,
+            exercises,
+            public,
+            shell,
+            send,
+        )
         self.names = shell.user_ns
         self.last = Moment({}, {})  # after the latest statement
         self.cell, self.count, self.step = 0, 0, ""
@@ -67,12 +73,16 @@ class Marker:
         self.early: list[Early] = []
         self.cut_short: set[str] = set()  # the names in statements that slow work has ended
         self.failures: dict[str, str] = {}  # why a name is not set
-        self.needed: set[str] = set()  # names that failing answers read, and that slow work may have set
+        self.needed: set[str] = (
+            set()
+        )  # names that failing answers read, and that slow work may have set
         shell.statement = self.statement
 
     def run(self) -> None:
         cells = self.task.cells or []
-        with restraints.refusing("training", "the outside", *["drawing"] * (self.task.needed is None)):
+        with restraints.refusing(
+            "training", "the outside", *["drawing"] * (self.task.needed is None)
+        ):
             self._seed()
             self.shell.run_cell("\n".join(self.task.imports))
             for self.cell, code in enumerate(cells, 1):
@@ -120,7 +130,11 @@ class Marker:
             self._note_failure(code, cell, f"it raised {type(error).__name__}: {error}"[:500])
             if isinstance(error, NameError) and error.name and error.name not in self.names:
                 self.early.append(Early(error.name, code, cell))
-        changed = [name for name, value in self.names.items() if self.last.names.get(name, ABSENT) is not value]
+        changed = [
+            name
+            for name, value in self.names.items()
+            if self.last.names.get(name, ABSENT) is not value
+        ]
         self.last = Moment(dict(self.names), self.last.origins | dict.fromkeys(changed, step))
         for name in self.exercises.keys() & changed:
             self.definitions[name].append(self.last)
@@ -128,7 +142,9 @@ class Marker:
     def _run_early_statements(self) -> None:
         """Cells may have been run in another order than they stand in."""
         self.cell, self.count = self.cell + 1, 0
-        while self.unpassed() and (ready := next((x for x in self.early if x.name in self.names), None)):
+        while self.unpassed() and (
+            ready := next((x for x in self.early if x.name in self.names), None)
+        ):
             self.early.remove(ready)
             with self.statement(ready.code, ready.cell) as wanted:
                 if wanted:
@@ -141,7 +157,9 @@ class Marker:
     def _note_syntax_error(self, text: str, error: SyntaxError) -> None:
         for match in re.finditer(r"(?:def|class) +(\w+)|^(\w+) *=", text, re.MULTILINE):
             name = match[1] or match[2]
-            self.failures[name] = f"The cell with {name} has a syntax error: {error.msg}, in line {error.lineno}."
+            self.failures[name] = (
+                f"The cell with {name} has a syntax error: {error.msg}, in line {error.lineno}."
+            )
             if name in self.exercises:
                 self.send({"exercise": name, "status": "wrong", "message": self.failures[name]})
 
@@ -161,7 +179,9 @@ class Marker:
     def recall(self, name: str, folder: Any = ".") -> Any:
         """An earlier chapter's notebook is not here, and is not what is being marked."""
         borrowed = self.borrow(name)
-        if name != self.task.recall:  # or a notebook that recalls its own answer would do so for ever
+        if (
+            name != self.task.recall
+        ):  # or a notebook that recalls its own answer would do so for ever
             borrowed.recalled = (name, str(folder))
         return borrowed
 
@@ -197,7 +217,9 @@ class Marker:
                     if origins[name] != "stopped":
                         self._try(name, names[name], origins)
 
-    def _try(self, name: str, answer: Any, origins: dict[str, str], at_check: bool = False) -> str | None:
+    def _try(
+        self, name: str, answer: Any, origins: dict[str, str], at_check: bool = False
+    ) -> str | None:
         """Returns the mishap, if this very try has ended an earlier process."""
         if name in self.task.passed:
             self.right.setdefault(name, answer)
@@ -210,7 +232,11 @@ class Marker:
             return self.task.stopped[step]
         stops = sum(x.startswith(f"{name} ") for x in self.task.stopped)
         may_differ = data or not held_as or at_check  # data can change in place
-        if (step in self.tried and not may_differ) or self.tries[name] >= TRIES + at_check * TRIES or stops >= STOPS:
+        if (
+            (step in self.tried and not may_differ)
+            or self.tries[name] >= TRIES + at_check * TRIES
+            or stops >= STOPS
+        ):
             return None
         self.tried.add(step)
         self.tries[name] += 1
@@ -230,8 +256,13 @@ class Marker:
         self.lent = [self.names.get(x) for x in read]
         try:
             verdict = self._mark(exercise, answer, self.task.seed)
-            if isinstance(answer, type) and any(learner.is_lent(x, name) for x in self.lent):  # `mark` cannot see this
-                return {"status": "borrowed", "message": f"{name} uses the book's own, so it earns no marks."}
+            if isinstance(answer, type) and any(
+                learner.is_lent(x, name) for x in self.lent
+            ):  # `mark` cannot see this
+                return {
+                    "status": "borrowed",
+                    "message": f"{name} uses the book's own, so it earns no marks.",
+                }
             message = self._message(exercise, answer, verdict)
         except restraints.WantsInput:
             return {"status": "input"}
@@ -239,7 +270,13 @@ class Marker:
             return {"status": "exit"}
         except BaseException as error:  # as when its result cannot even be compared
             return {"status": "wrong", "message": f"Checking {name} raised {type(error).__name__}."}
-        limit = "output" if "TooMuchOutput" in verdict.errors else "memory" if "MemoryError" in verdict.errors else None
+        limit = (
+            "output"
+            if "TooMuchOutput" in verdict.errors
+            else "memory"
+            if "MemoryError" in verdict.errors
+            else None
+        )
         unset = [x for x in sorted(read) if x in self.failures and x not in self.names]
         causes = [self.failures[x] for x in unset[:3]] if "NameError" in verdict.errors else []
         outcome = {
@@ -255,8 +292,8 @@ class Marker:
     def _mark(self, exercise: Exercise, answer: Any, seed: int) -> Verdict:
         self._seed()
         if self.task.recall:  # the learner may use what earns no marks
-            return checking.examine(exercise, answer, seed)
-        return checking.mark(exercise, answer, seed)
+            return checker.examine(exercise, answer, seed)
+        return checker.mark(exercise, answer, seed)
 
     def _message(self, exercise: Exercise, answer: Any, verdict: Verdict) -> str:
         if verdict.status == "blank":
@@ -266,7 +303,10 @@ class Marker:
         if verdict.status != "wrong" or self.task.show_cases or not is_secret:
             return verdict.message.split("\n\nrl.hint(")[0]
         if public and (shown := self._mark(public, answer, 0)).status == "wrong":
-            return f"{verdict.summary}\n\nOn the cases of rl.check:\n" + shown.message.split("\n\nrl.hint(")[0]
+            return (
+                f"{verdict.summary}\n\nOn the cases of rl.check:\n"
+                + shown.message.split("\n\nrl.hint(")[0]
+            )
         return f"{verdict.summary}\n\nThe cases are private, so none is shown."
 
     def _seed(self) -> None:
@@ -280,12 +320,18 @@ class Marker:
         """If a failing answer reads what the cells that were left out, or cut short, may have set."""
         if self.task.needed is not None or not self.unpassed() or not self.needed:
             return
-        for early in reversed(self.early):  # and what the statements that would have set those were missing
+        for early in reversed(
+            self.early
+        ):  # and what the statements that would have set those were missing
             if not self.needed.isdisjoint(early.code.co_names):
                 self.needed.add(early.name)
-        was_cut = any(" " not in step and mishap == "timeout" for step, mishap in self.task.stopped.items())
+        was_cut = any(
+            " " not in step and mishap == "timeout" for step, mishap in self.task.stopped.items()
+        )
         was_cut |= not self.cut_short.isdisjoint(self.needed)
-        if was_cut or any(x.is_run and self._mentions_needed(x.text, self.needed) for x in self.task.cells or ()):
+        if was_cut or any(
+            x.is_run and self._mentions_needed(x.text, self.needed) for x in self.task.cells or ()
+        ):
             self.send({"needed": sorted(self.needed)})
 
     @staticmethod

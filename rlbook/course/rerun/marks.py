@@ -10,11 +10,19 @@ MISHAPS = {
     "exit": "It ended the program. Remove exit() or sys.exit().",
     "crashed": "It crashed Python.",
 }
-ORDER = ["passed", "borrowed", *MISHAPS, "wrong", "blank"]  # among tries with equal marks, what to report
+ORDER = [
+    "passed",
+    "borrowed",
+    *MISHAPS,
+    "wrong",
+    "blank",
+]  # among tries with equal marks, what to report
 
 
 def ranked(messages: list[Message], name: str) -> list[Message]:
     """The tries at an exercise, best first. Among equals, that is the last one that the student checked."""
     tries = [x for x in reversed(messages) if x.get("exercise") == name]
     tries = [x | {"message": MISHAPS.get(x["status"]) or x["message"]} for x in tries]
-    return sorted(tries, key=lambda x: (-x.get("share", 0), ORDER.index(x["status"]), not x.get("at_check")))
+    return sorted(
+        tries, key=lambda x: (-x.get("share", 0), ORDER.index(x["status"]), not x.get("at_check"))
+    )

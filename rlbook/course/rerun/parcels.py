@@ -14,8 +14,8 @@ from typing import Any
 
 import cloudpickle
 
+from rlbook._utils.origin import is_users
 from rlbook.course.rerun.task import Message
-from rlbook.validation import is_users
 
 CACHED: Any = type(functools.cache(len))
 
@@ -23,12 +23,18 @@ CACHED: Any = type(functools.cache(len))
 class Packer(cloudpickle.Pickler):
     def persistent_id(self, value: Any) -> tuple[str, str] | None:
         """What the notebook had itself recalled goes by name, to be recalled in turn."""
-        return vars(value).get("recalled") if callable(value) and hasattr(value, "__dict__") else None
+        return (
+            vars(value).get("recalled") if callable(value) and hasattr(value, "__dict__") else None
+        )
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle would drop the name of its cell, by which its source is found
+        if isinstance(
+            value, CodeType
+        ):  # cloudpickle would drop the name of its cell, by which its source is found
             return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, CACHED) and is_users(value.__wrapped__):  # it would go by a name that is not there
+        if isinstance(value, CACHED) and is_users(
+            value.__wrapped__
+        ):  # it would go by a name that is not there
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
@@ -39,8 +45,14 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 def modules_in(folder: Path) -> list[ModuleType]:
     """Those that were imported from files in it."""
-    files = ((module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module is not None)
-    return [module for module, file in files if isinstance(file, str) and file.startswith(str(folder))]
+    files = (
+        (module, vars(module).get("__file__"))
+        for module in list(sys.modules.values())
+        if module is not None
+    )
+    return [
+        module for module, file in files if isinstance(file, str) and file.startswith(str(folder))
+    ]
 
 
 def pack(answer: Any, folder: Path) -> Message:
@@ -50,10 +62,16 @@ def pack(answer: Any, folder: Path) -> Message:
     try:
         Packer(packed).dump(answer)
     except Exception as error:
-        reason = f"It passes, but uses something that cannot be carried into another notebook: {error}"
+        reason = (
+            f"It passes, but uses something that cannot be carried into another notebook: {error}"
+        )
         return {"status": "wrong", "message": reason}
     # For tracebacks, and for a study to tell whether the code has changed.
-    cells = {name: entry[2] for name, entry in linecache.cache.items() if name.startswith("<ipython") and entry[2:]}  # type: ignore[misc]
+    cells = {
+        name: entry[2]
+        for name, entry in linecache.cache.items()
+        if name.startswith("<ipython") and entry[2:]
+    }  # type: ignore[misc]
     return {"parcel": base64.b64encode(packed.getvalue()).decode(), "cells": cells}
 
 

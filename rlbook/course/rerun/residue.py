@@ -19,13 +19,22 @@ class Baseline:
     """The process as it is now: its modules' names, the methods of torch's and rlbook's classes, and its settings."""
 
     def __init__(self) -> None:
-        modules = {name: x for name, x in sys.modules.items() if isinstance(x, ModuleType) and name[0] != "_"}
+        modules = {
+            name: x
+            for name, x in sys.modules.items()
+            if isinstance(x, ModuleType) and name[0] != "_"
+        }
         del modules["sys"]  # what matters of it is among the settings
         taught = (
-            x for name, x in modules.items() if name.startswith(("rlbook", "torch.nn", "torch.dist", "gymnasium"))
+            x
+            for name, x in modules.items()
+            if name.startswith(("rlbook", "torch.nn", "torch.dist", "gymnasium"))
         )
         classes = {x for module in taught for x in vars(module).values() if _is_class(x)}
-        self.owners = [(owner, dict(vars(owner))) for owner in [*modules.values(), *classes, *all_exercises().values()]]
+        self.owners = [
+            (owner, dict(vars(owner)))
+            for owner in [*modules.values(), *classes, *all_exercises().values()]
+        ]
         self.settings = _settings()
 
     def holds(self) -> bool:
@@ -35,7 +44,9 @@ class Baseline:
             now = vars(owner)
             changed = [name for name, value in before.items() if now.get(name, ABSENT) is not value]
             changed = [name for name in changed if not _only_counts(now.get(name), before[name])]
-            added = [name for name in now.keys() - before.keys() if not isinstance(now[name], ModuleType)]
+            added = [
+                name for name in now.keys() - before.keys() if not isinstance(now[name], ModuleType)
+            ]
             # Libraries keep their caches under private names, which a notebook has no cause to set.
             if any(name[0] != "_" or callable(before.get(name)) for name in [*changed, *added]):
                 return False
@@ -44,7 +55,11 @@ class Baseline:
 
 def _only_counts(method: Any, before: Any) -> bool:
     """A runner wraps an env's `step` and `reset` to count their calls, which changes nothing else."""
-    return isinstance(method, FunctionType) and COUNT in vars(method) and vars(method)["__wrapped__"] is before
+    return (
+        isinstance(method, FunctionType)
+        and COUNT in vars(method)
+        and vars(method)["__wrapped__"] is before
+    )
 
 
 def _is_class(value: Any) -> bool:

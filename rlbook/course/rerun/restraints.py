@@ -12,7 +12,15 @@ import torch
 import rlbook as rl
 
 TRAINING = ("train", "study", "fit", "run", "probe", "evaluate", "demonstrate")
-OUTSIDE = {"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.startfile", "webbrowser.open"}
+OUTSIDE = {
+    "subprocess.Popen",
+    "os.system",
+    "os.exec",
+    "os.spawn",
+    "os.posix_spawn",
+    "os.startfile",
+    "webbrowser.open",
+}
 OUTSIDE |= {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
 
 _refused: set[str] = set()  # of "training", "drawing" and "the outside"
@@ -45,7 +53,10 @@ def install() -> None:
     vars(torch)["compile"] = vars(torch.jit)["script"] = _uncompiled
     drawing = [rl.play, rl.slider, *(getattr(rl.plots, name) for name in rl.plots.__all__)]
     for function in (x for x in drawing if callable(x) and not isinstance(x, type)):
-        replace(function, _stopping(function, "drawing", f"{function.__name__}, and marking draws nothing"))
+        replace(
+            function,
+            _stopping(function, "drawing", f"{function.__name__}, and marking draws nothing"),
+        )
 
 
 def replace(old: Any, new: Any) -> None:

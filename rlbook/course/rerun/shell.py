@@ -35,7 +35,9 @@ class Shell(InteractiveShell):
         """With an empty namespace, for a notebook whose files are in `top`. Its own go beside that."""
         cls.clear_instance()
         InteractiveShell.clear_instance()
-        shell = cls.instance(config=Config(HistoryManager={"enabled": False}), ipython_dir=str(top.parent))
+        shell = cls.instance(
+            config=Config(HistoryManager={"enabled": False}), ipython_dir=str(top.parent)
+        )
         shell.top = top
         shell.ast_node_interactivity = "none"
         shell.ast_transformers.append(OneImportEach())
@@ -44,13 +46,17 @@ class Shell(InteractiveShell):
         formatter.ipython_display_formatter.enabled = False
         return shell
 
-    async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
+    async def run_code(
+        self, code_obj: CodeType, result: Any = None, *, async_: bool = False
+    ) -> bool:
         with self.statement(code_obj) as wanted:
             if wanted:
                 outcome = eval(code_obj, self.user_ns)
                 if async_:
                     await outcome
-        return False  # go on after an error: it may be ours, as when a package is not installed here
+        return (
+            False  # go on after an error: it may be ours, as when a package is not installed here
+        )
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
         if magic_name in LINE_MAGICS:
@@ -72,7 +78,9 @@ class Shell(InteractiveShell):
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> None:
         if magic_name in WRAPPING:
             self.run_cell(cell)
-        elif magic_name == "capture" or (magic_name in WRITING and self._inside(os.path.dirname(line.split()[-1]))):
+        elif magic_name == "capture" or (
+            magic_name in WRITING and self._inside(os.path.dirname(line.split()[-1]))
+        ):
             super().run_cell_magic(magic_name, line, cell)
 
     def ask_exit(self) -> None:

@@ -24,7 +24,9 @@ from rlbook.course.rerun.task import FIRST_PASS, Message, Task
 
 K = TypeVar("K")
 
-FORK = sys.platform == "linux"  # a fork has torch loaded already, which saves seconds. Elsewhere it is unsafe.
+FORK = (
+    sys.platform == "linux"
+)  # a fork has torch loaded already, which saves seconds. Elsewhere it is unsafe.
 START_UP = 900  # seconds before a task's first step, in which none of the notebook's code runs
 MOST_STOPS = 40  # steps of one notebook that may end their process
 SERVE = "import sys, json; sys.path[:] = json.loads(sys.argv[2]); from rlbook.course.rerun import worker; "
@@ -45,11 +47,15 @@ class Worker:
         self.is_forked, self.idle_since = fork, 0.0
         if fork:
             sys.stdout.flush()
-            self.process = multiprocessing.get_context("fork").Process(target=worker.once, args=(os.getpid(), folder))
+            self.process = multiprocessing.get_context("fork").Process(
+                target=worker.once, args=(os.getpid(), folder)
+            )
             self.process.start()
             return
         # Not this folder, whose files a notebook must find among its own helpers.
-        paths = [x for x in map(os.path.abspath, sys.path) if x != os.getcwd()] + [str(Path(rl.__file__).parents[1])]
+        paths = [x for x in map(os.path.abspath, sys.path) if x != os.getcwd()] + [
+            str(Path(rl.__file__).parents[1])
+        ]
         self.process = subprocess.Popen(
             [sys.executable, "-c", SERVE, str(os.getpid()), json.dumps(paths)],
             stdin=subprocess.PIPE,
@@ -119,7 +125,10 @@ class Job:
     def _idle_worker(self) -> Worker | None:
         while self.idle:
             waiting = self.idle.pop()
-            if waiting.exit_code() is None and time.monotonic() - waiting.idle_since < worker.IDLE / 2:
+            if (
+                waiting.exit_code() is None
+                and time.monotonic() - waiting.idle_since < worker.IDLE / 2
+            ):
                 waiting.give(self.folder)
                 return waiting
             waiting.stop()
@@ -157,8 +166,12 @@ class Job:
         elif "needed" in message:
             self.task.needed, self.wants_second_pass = message["needed"], True
             stops = self.task.stopped.items()
-            self.task.stopped = {step: mishap for step, mishap in stops if " " in step or mishap != "timeout"}
-            self.messages = [x for x in self.messages if x.get("status") != "wrong" or x.get("share")]
+            self.task.stopped = {
+                step: mishap for step, mishap in stops if " " in step or mishap != "timeout"
+            }
+            self.messages = [
+                x for x in self.messages if x.get("status") != "wrong" or x.get("share")
+            ]
         else:
             self.messages.append(message)
             if message.get("status") == "passed":
@@ -181,7 +194,11 @@ class Job:
             return "memory"
         if self._written() - self.written > limits.output * 1e6:
             return "output"
-        seconds = limits.seconds if is_try or self.task.needed is not None else min(FIRST_PASS, limits.seconds)
+        seconds = (
+            limits.seconds
+            if is_try or self.task.needed is not None
+            else min(FIRST_PASS, limits.seconds)
+        )
         if usage.cpu - self.start.cpu + self.asleep > seconds or now - self.began > limits.clock:
             return "timeout"
         return None

@@ -13,8 +13,15 @@ from rlbook.course.cells import Cell
 Message = dict[str, Any]
 
 FIRST_PASS = 2  # seconds of CPU for a statement, until an answer turns out to need more
-CLOCK, LEAST_CLOCK = 15, 60  # the limit by the clock: as a multiple of that on CPU time, and its least seconds
-LARGEST_HELPER, ALL_HELPERS, MOST_HELPERS = 5_000_000, 20_000_000, 500  # bytes in one, bytes in all, and files
+CLOCK, LEAST_CLOCK = (
+    15,
+    60,
+)  # the limit by the clock: as a multiple of that on CPU time, and its least seconds
+LARGEST_HELPER, ALL_HELPERS, MOST_HELPERS = (
+    5_000_000,
+    20_000_000,
+    500,
+)  # bytes in one, bytes in all, and files
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ class Task:
     chapter: str
     cells: list[Code] | None = None
     imports: list[str] = field(default_factory=list)  # the hand-out's, which stand in for lost ones
-    helpers: dict[str, bytes] = field(default_factory=dict)  # the files that came with it, by relative path
+    helpers: dict[str, bytes] = field(
+        default_factory=dict
+    )  # the files that came with it, by relative path
     folder: str = ""  # where it lay among them
     seed: int = 0
     private: list[str] = field(default_factory=list)
@@ -67,7 +76,10 @@ class Task:
         """The same task, for a notebook with these cells."""
         runs, imports = _handed_out(self.chapter)
         code = [
-            Code(cell.text, is_run=cell.text.strip() in runs or ("run" in cell.tags and cell.is_as_handed_out))
+            Code(
+                cell.text,
+                is_run=cell.text.strip() in runs or ("run" in cell.tags and cell.is_as_handed_out),
+            )
             for cell in cells
             if cell.kind == "code"
         ]
@@ -78,7 +90,9 @@ def helpers_among(files: Iterable[tuple[str, int, Callable[[], bytes]]]) -> dict
     """The files to put beside a notebook, from each one's path, size and reader: Python first, then the smallest."""
     chosen: dict[str, bytes] = {}
     room = ALL_HELPERS
-    for path, size, read in sorted(files, key=lambda file: (not file[0].endswith(".py"), file[1], file[0])):
+    for path, size, read in sorted(
+        files, key=lambda file: (not file[0].endswith(".py"), file[1], file[0])
+    ):
         if size > min(room, LARGEST_HELPER) or len(chosen) == MOST_HELPERS:
             continue
         try:
@@ -93,7 +107,9 @@ def helpers_in(folder: Path) -> dict[str, bytes]:
     """Those of a learner's own folder, and of the folders just inside it."""
     paths = [*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*")]
     files = (path for path in paths if path.is_file() and path.suffix != ".pyc")
-    return helpers_among((x.relative_to(folder).as_posix(), x.stat().st_size, x.read_bytes) for x in files)
+    return helpers_among(
+        (x.relative_to(folder).as_posix(), x.stat().st_size, x.read_bytes) for x in files
+    )
 
 
 @functools.cache
@@ -104,5 +120,7 @@ def _handed_out(chapter: str) -> tuple[frozenset[str], list[str]]:
         if "run" in cell.tags:
             runs.add(cell.text)
         nodes = ast.parse(cell.text).body
-        imports += [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports += [
+            ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
     return frozenset(runs), imports

@@ -25,15 +25,15 @@ import numpy as np
 import psutil
 import torch
 
+from rlbook._utils.origin import is_users_module
 from rlbook.course import learner
-from rlbook.course.checking import examine
+from rlbook.course.checker import examine
 from rlbook.course.exercise import Exercise, all_exercises, is_private
 from rlbook.course.rerun import parcels, restraints
 from rlbook.course.rerun.marker import Marker
 from rlbook.course.rerun.residue import Baseline
 from rlbook.course.rerun.shell import Shell
 from rlbook.course.rerun.task import Message, Task
-from rlbook.validation import is_users_module
 
 TASK, MESSAGES, WORK = "task.pickle", "messages.jsonl", "work"
 IDLE = 120  # seconds after which a worker with nothing to do ends
@@ -79,7 +79,9 @@ def _start(supervisor: int) -> None:
 def _handing_over(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return (getattr(_marker[0], function.__name__) if _marker else function)(*arguments, **keywords)
+        return (getattr(_marker[0], function.__name__) if _marker else function)(
+            *arguments, **keywords
+        )
 
     return call
 
@@ -102,13 +104,17 @@ def _do(folder: Path, again: bool) -> bool:
 
         def send(message: Message) -> None:
             messages.write(json.dumps(message).encode() + b"\n")
-            if "step" in message:  # if the supervisor dies, this ends even a loop that lets no other thread run
+            if (
+                "step" in message
+            ):  # if the supervisor dies, this ends even a loop that lets no other thread run
                 faulthandler.dump_traceback_later(2 * task.limits.clock, exit=True, file=2)
 
         try:
             _print_into(folder / WORK / ".output")
             public = _load(tuple(task.private))
-            exercises = {name: x for name, x in all_exercises().items() if x.chapter == task.chapter}
+            exercises = {
+                name: x for name, x in all_exercises().items() if x.chapter == task.chapter
+            }
             if task.cells is None:
                 send(_listed(exercises, public, task.seed))
             else:
@@ -150,9 +156,15 @@ def _load(private: tuple[str, ...]) -> dict[str, Exercise]:
 def _listed(exercises: dict[str, Exercise], public: dict[str, Exercise], seed: int) -> Message:
     for name, exercise in exercises.items():
         if not 0 <= exercise.points < math.inf:
-            raise ValueError(f"The points of {name} must be a number of at least 0, not {exercise.points!r}.")
-        if (verdict := examine(exercise, exercise.reference, seed)).status != "passed" or not verdict.total:
-            raise ValueError(f"{name} needs cases, on which its reference gives the same result each time.")
+            raise ValueError(
+                f"The points of {name} must be a number of at least 0, not {exercise.points!r}."
+            )
+        if (
+            verdict := examine(exercise, exercise.reference, seed)
+        ).status != "passed" or not verdict.total:
+            raise ValueError(
+                f"{name} needs cases, on which its reference gives the same result each time."
+            )
     private = (x for name, x in all_exercises().items() if is_private(x, public.get(name)))
     return {
         "points": {name: float(exercise.points) for name, exercise in exercises.items()},
@@ -180,7 +192,9 @@ def _mark(
     os.environ["TMPDIR"] = tempfile.tempdir = str(work)
     paths, variables = list(sys.path), dict(os.environ)
     # The student's files hide no installed package, but they do hide the instructor's files of the same name.
-    installed = [x for x in paths if x.startswith((sys.prefix, sys.base_prefix)) or x.endswith("-packages")]
+    installed = [
+        x for x in paths if x.startswith((sys.prefix, sys.base_prefix)) or x.endswith("-packages")
+    ]
     sys.path[:] = [*installed, "", str(work), *(x for x in paths if x not in installed)]
     for name in filter(is_users_module, {Path(path).stem for path in task.helpers} - {"__main__"}):
         sys.modules.pop(name, None)

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from PIL import Image, ImageDraw
 
+from rlbook._utils.checks import suggest, whole_number
 from rlbook.envs.tasks.drawing import BLUE, FLOOR, ORANGE, RED, SKY
-from rlbook.validation import suggest, whole_number
 
 REMOVE, KEEP, ADD = range(3)
 MOST, DELAY, ROOM = 10, 3, 10.0  # servers; steps that one takes to boot; jobs that can wait
@@ -26,7 +26,9 @@ def resize(running: int, booting: tuple[int, ...], action: int) -> tuple[int, tu
     return running, (*booting, int(action == ADD and running + sum(booting) < MOST))
 
 
-def serve(queue: float, load: float, running: int, starting: int, price: float) -> tuple[float, float]:
+def serve(
+    queue: float, load: float, running: int, starting: int, price: float
+) -> tuple[float, float]:
     """The next queue and the reward. `starting` servers are still booting: they are paid for, and do no work."""
     served = min(queue + load, running)
     late = queue + load - served
@@ -53,7 +55,12 @@ class Autoscaling(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 
     def __init__(
-        self, load: str = "slow", *, price: float = 2.0, max_steps: int = 100, render_mode: str | None = None
+        self,
+        load: str = "slow",
+        *,
+        price: float = 2.0,
+        max_steps: int = 100,
+        render_mode: str | None = None,
     ) -> None:
         if load not in LOADS:
             raise ValueError(f"There is no load {load!r}. {suggest(load, LOADS)}")
@@ -64,7 +71,9 @@ class Autoscaling(gym.Env):
         self.observation_space = Box(0, np.array([HIGH, ROOM, MOST, *[1] * DELAY], np.float32))
         self.action_space = Discrete(3)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.time, self.phase = 0, self.np_random.uniform(0, math.tau)
         self.load = self._wave()
@@ -81,12 +90,16 @@ class Autoscaling(gym.Env):
             self.load = self._wave()
         else:
             self.load = min(max(self.load + LOADS[self.kind] * self.np_random.normal(), LOW), HIGH)
-        self.queue, reward = serve(self.queue, self.load, self.running, sum(self.booting), self.price)
+        self.queue, reward = serve(
+            self.queue, self.load, self.running, sum(self.booting), self.price
+        )
         self.past.append((self.load, self.running, self.queue))
         return self._observe(), reward, False, self.time >= self.max_steps, {}
 
     def _wave(self) -> float:
-        return (HIGH + LOW) / 2 + (HIGH - LOW) / 2 * math.sin(self.phase + math.tau * self.time / PERIOD)
+        return (HIGH + LOW) / 2 + (HIGH - LOW) / 2 * math.sin(
+            self.phase + math.tau * self.time / PERIOD
+        )
 
     def _observe(self) -> np.ndarray:
         return np.array([self.load, self.queue, self.running, *self.booting], np.float32)
@@ -101,7 +114,12 @@ class Autoscaling(gym.Env):
             draw.rectangle((110 + 10 * k, 300 - 24 * running, 119 + 10 * k, 300), SKY)
             if queue:
                 draw.rectangle((110 + 10 * k, 304, 119 + 10 * k, 305 + 5 * queue), RED)
-        draw.line([(115 + 10 * k, 300 - 24 * row[0]) for k, row in enumerate(past)], "black", 4, joint="curve")
+        draw.line(
+            [(115 + 10 * k, 300 - 24 * row[0]) for k, row in enumerate(past)],
+            "black",
+            4,
+            joint="curve",
+        )
         waits = [k + 1 for k, flag in enumerate(self.booting) if flag]
         for slot in range(MOST):
             left, up = 110 + 60 * slot, slot < self.running
@@ -115,8 +133,17 @@ class Autoscaling(gym.Env):
 
         image = image.reduce(2)
         draw = ImageDraw.Draw(image)
-        draw.text((55, 6), f"minute {self.time}     load {self.load:.1f} (the line)", "black", font_size=14)
-        labels = {150 - 12 * level: str(level) for level in (2, 6, 10)} | {166: "waited", 205: "servers", 242: "queue"}
+        draw.text(
+            (55, 6),
+            f"minute {self.time}     load {self.load:.1f} (the line)",
+            "black",
+            font_size=14,
+        )
+        labels = {150 - 12 * level: str(level) for level in (2, 6, 10)} | {
+            166: "waited",
+            205: "servers",
+            242: "queue",
+        }
         for height, label in labels.items():
             draw.text((50, height), label, "black", anchor="rm", font_size=13)
         for slot, wait in enumerate(waits, self.running):

@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import MultiBinary
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.structured import Cell
 from rlbook.envs.tasks.drawing import BLUE, FLOOR, ORANGE, SHADE, Board
-from rlbook.validation import whole_number
 
 
 class Beacon(gym.Env):
@@ -28,7 +28,9 @@ class Beacon(gym.Env):
         self.render_mode = render_mode
         self.observation_space, self.action_space = MultiBinary((size, size)), Cell(size, size)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.beacon, self.time = int(self.np_random.integers(self.size**2)), 0
         self.click: int | None = None

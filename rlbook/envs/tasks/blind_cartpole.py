@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box
 
-from rlbook.validation import whole_number
+from rlbook._utils.checks import whole_number
 
 SEEN = [0, 2]  # of CartPole's position, velocity, angle and angular velocity
 
@@ -26,13 +26,17 @@ class BlindCartPole(CartPoleEnv):
 
     def __init__(self, *, max_steps: int = 200, render_mode: str | None = None) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode must be None, 'rgb_array' or 'human', not {render_mode!r}.")
+            raise ValueError(
+                f"render_mode must be None, 'rgb_array' or 'human', not {render_mode!r}."
+            )
         super().__init__(render_mode=render_mode)
         self.max_steps, self.time = whole_number("max_steps", max_steps), 0
         high = np.array([2 * self.x_threshold, 2 * self.theta_threshold_radians], np.float32)
         self.observation_space = Box(-high, high)
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
         state, info = super().reset(seed=seed, options=options)
         self.time = 0
         return state[SEEN], info

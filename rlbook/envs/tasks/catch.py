@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
-from rlbook.validation import whole_number
 
 BALL, PADDLE = (213, 94, 0), (255, 255, 128)
 
@@ -31,10 +31,15 @@ class Catch(gym.Env):
         self.observation_space = gym.spaces.Box(0, 255, (self.size, self.size, 3), np.uint8)
         self.action_space = gym.spaces.Discrete(3)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.row, self.paddle = 0, self.size // 2
-        self.column, self.drift = int(self.np_random.integers(self.size)), int(self.np_random.integers(-1, 2))
+        self.column, self.drift = (
+            int(self.np_random.integers(self.size)),
+            int(self.np_random.integers(-1, 2)),
+        )
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.structured import Actor
 from rlbook.envs.tasks import drawing
 from rlbook.envs.turns import Move, TurnEnv
-from rlbook.validation import whole_number
 
 __all__ = ["CATALOGUE", "SHEETS", "Cutting", "offcuts"]
 
@@ -54,19 +54,29 @@ class Cutting(TurnEnv):
         orders: int = 24,
         render_mode: str | None = None,
     ) -> None:
-        self.sheets, self.catalogue = [_size(sheet) for sheet in sheets], [_size(order) for order in catalogue]
+        self.sheets, self.catalogue = (
+            [_size(sheet) for sheet in sheets],
+            [_size(order) for order in catalogue],
+        )
         self.slots, self.orders = whole_number("slots", slots), whole_number("orders", orders)
         fit = [_fits(order, sheet) for order in self.catalogue for sheet in self.sheets]
         if not fit or not all(fit):
-            raise ValueError(f"catalogue must list sizes that fit on each of the sheets {sheets}, not {catalogue!r}.")
+            raise ValueError(
+                f"catalogue must list sizes that fit on each of the sheets {sheets}, not {catalogue!r}."
+            )
         self.render_mode, self.largest = render_mode, np.max(self.sheets, 0).tolist()
         sides = [side + 1 for side in self.largest]
         order, rack = Discrete(len(self.catalogue)), MultiDiscrete(sides * self.slots)
         observations = {
             "choose": Dict(order=order, rack=rack, action_mask=MultiBinary(self.slots + 1)),
-            "cut": Dict(order=order, board=MultiDiscrete(sides), action_mask=Dict(turn=MultiBinary(2))),
+            "cut": Dict(
+                order=order, board=MultiDiscrete(sides), action_mask=Dict(turn=MultiBinary(2))
+            ),
         }
-        actions = {"choose": Discrete(self.slots + 1), "cut": Dict(turn=Discrete(2), saw=Discrete(2))}
+        actions = {
+            "choose": Discrete(self.slots + 1),
+            "cut": Dict(turn=Discrete(2), saw=Discrete(2)),
+        }
         super().__init__(observations, actions, state=rack)
 
     def begin(self) -> Actor:
@@ -85,7 +95,9 @@ class Cutting(TurnEnv):
         if self.board is None:
             mask = np.array([*(_fits(order, board) for board in self.rack), 1], np.int8)
             return {"order": self.order, "rack": self.state(), "action_mask": mask}
-        mask = np.array([offcuts(self.board, order, turn, 0) is not None for turn in (0, 1)], np.int8)
+        mask = np.array(
+            [offcuts(self.board, order, turn, 0) is not None for turn in (0, 1)], np.int8
+        )
         return {"order": self.order, "board": np.array(self.board), "action_mask": {"turn": mask}}
 
     def move(self, actor: Actor, action: Any) -> Move:
@@ -117,7 +129,9 @@ class Cutting(TurnEnv):
         (height, width), order = self.largest, self.catalogue[self.order]
         caption = f"{self.filled} orders from {self.used} sheets. Next: {self.actor.substep}"
         canvas = drawing.Board(2 * height + 7, max(self.slots, 3) * (width + 1) + 1, caption)
-        canvas.draw.rectangle((0, 0, canvas.image.width, (2 * height + 7) * canvas.side), drawing.FLOOR)
+        canvas.draw.rectangle(
+            (0, 0, canvas.image.width, (2 * height + 7) * canvas.side), drawing.FLOOR
+        )
 
         def place(row: float, slot: int, size: Size, colour: str | None, title: str = "") -> None:
             x, y, side = (slot * (width + 1) + 1) * canvas.side, row * canvas.side, canvas.side

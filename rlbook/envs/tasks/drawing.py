@@ -16,7 +16,9 @@ class Board:
 
     def __init__(self, height: int, width: int, caption: str | None = None) -> None:
         self.side = side = max(min(40, 350 // max(height, width)), 4)
-        self.image = Image.new("RGB", (width * side + 1, height * side + 1 + 22 * (caption is not None)), FLOOR)
+        self.image = Image.new(
+            "RGB", (width * side + 1, height * side + 1 + 22 * (caption is not None)), FLOOR
+        )
         self.draw = ImageDraw.Draw(self.image)
         for place in np.ndindex(height, width):
             self.fill(place, FLOOR)
@@ -24,7 +26,11 @@ class Board:
             self.draw.text((2, height * side + 12), caption, "black", anchor="lm", font_size=14)
 
     def box(self, place: Sequence[float], size: float = 1.0) -> tuple[float, float, float, float]:
-        x, y, half = (place[1] + 0.5) * self.side, (place[0] + 0.5) * self.side, size * self.side / 2
+        x, y, half = (
+            (place[1] + 0.5) * self.side,
+            (place[0] + 0.5) * self.side,
+            size * self.side / 2,
+        )
         return x - half, y - half, x + half, y + half
 
     def fill(self, place: Sequence[float], colour: str) -> None:
@@ -44,7 +50,9 @@ class Board:
         self.draw.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], colour)
 
     def label(self, place: Sequence[float], text: str, colour: str = "black") -> None:
-        self.draw.text(self.box(place, 0)[:2], text, colour, anchor="mm", font_size=max(self.side * 0.45, 6))
+        self.draw.text(
+            self.box(place, 0)[:2], text, colour, anchor="mm", font_size=max(self.side * 0.45, 6)
+        )
 
     def picture(self) -> np.ndarray:
         """What `render` returns: [height, width, 3], uint8."""

@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
-from rlbook.validation import whole_number
 
 GRASS, TREE, FENCE = range(3)
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
@@ -28,12 +28,22 @@ class Forest(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 6}  # noqa: RUF012
 
     def __init__(
-        self, size: int = 7, trees: int = 3, chops: int = 8, max_steps: int = 60, render_mode: str | None = None
+        self,
+        size: int = 7,
+        trees: int = 3,
+        chops: int = 8,
+        max_steps: int = 60,
+        render_mode: str | None = None,
     ) -> None:
         self.size, self.trees = whole_number("size", size, least=2), whole_number("trees", trees)
-        self.chops, self.max_steps = whole_number("chops", chops), whole_number("max_steps", max_steps)
+        self.chops, self.max_steps = (
+            whole_number("chops", chops),
+            whole_number("max_steps", max_steps),
+        )
         if self.trees >= self.size**2:
-            raise ValueError(f"A field of size {size} holds you and at most {self.size**2 - 1} trees, not {trees}.")
+            raise ValueError(
+                f"A field of size {size} holds you and at most {self.size**2 - 1} trees, not {trees}."
+            )
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
         self.render_mode = render_mode
@@ -42,7 +52,9 @@ class Forest(gym.Env):
         self.field = np.full((self.size + 2, self.size + 2), FENCE)
         self.place, self.cut, self.felled, self.time = (1, 1), 0, 0, 0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         cells = self.np_random.permutation(self.size**2)[: self.trees + 1].tolist()
         self.place, *trees = [(cell // self.size + 1, cell % self.size + 1) for cell in cells]
@@ -65,16 +77,26 @@ class Forest(gym.Env):
                 self.field[tree], self.cut, self.felled = GRASS, 0, self.felled + 1
         self.time += 1
         cleared = self.felled == self.trees
-        return self._observe(), float(falls), cleared, not cleared and self.time >= self.max_steps, {}
+        return (
+            self._observe(),
+            float(falls),
+            cleared,
+            not cleared and self.time >= self.max_steps,
+            {},
+        )
 
     def render(self) -> np.ndarray | None:
         """The whole field. What lies outside the window is shaded."""
         if self.render_mode is None:
             return None
-        board = drawing.Board(self.size + 2, self.size + 2, f"step {self.time}, felled {self.felled} of {self.trees}")
+        board = drawing.Board(
+            self.size + 2, self.size + 2, f"step {self.time}, felled {self.felled} of {self.trees}"
+        )
         for cell, kind in np.ndenumerate(self.field):
             seen = max(abs(cell[0] - self.place[0]), abs(cell[1] - self.place[1])) <= 1
-            board.fill(cell, drawing.WALL if kind == FENCE else drawing.FLOOR if seen else drawing.SHADE)
+            board.fill(
+                cell, drawing.WALL if kind == FENCE else drawing.FLOOR if seen else drawing.SHADE
+            )
             if kind == TREE:
                 board.triangle(cell, drawing.GREEN, 0.85)
         if self.cut and (tree := self._tree()):
@@ -91,4 +113,6 @@ class Forest(gym.Env):
 
     def _observe(self) -> np.ndarray:
         row, column = self.place
-        return np.array([*self.field[row - 1 : row + 2, column - 1 : column + 2].ravel().tolist(), self.cut])
+        return np.array(
+            [*self.field[row - 1 : row + 2, column - 1 : column + 2].ravel().tolist(), self.cut]
+        )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.grid import GridWorld
 from rlbook.envs.tasks.drawing import BLUE, GREEN, RED, SHADE, WALL, YELLOW, Board
 from rlbook.tabular import MDP
-from rlbook.validation import whole_number
 
 __all__ = ["GoalAndFire"]
 
@@ -29,7 +29,12 @@ class GoalAndFire(GridWorld):
     """
 
     def __init__(
-        self, layout: Sequence[str] = LAYOUT, *, slip: float = 0.1, max_steps: int = 50, render_mode: str | None = None
+        self,
+        layout: Sequence[str] = LAYOUT,
+        *,
+        slip: float = 0.1,
+        max_steps: int = 50,
+        render_mode: str | None = None,
     ) -> None:
         if unknown := set("".join(layout)) - set(".S#GF"):
             raise ValueError(f"The layout uses {sorted(unknown)}. Draw it with . S # G and F.")
@@ -39,10 +44,18 @@ class GoalAndFire(GridWorld):
     @property
     def components(self) -> dict[str, MDP]:
         """For each part, the same task with the other part set to 0. So a fire ends the goal's episode too."""
-        paid = {name: dict.fromkeys(REWARDS, 0.0) | {cell: REWARDS[cell]} for name, cell in PARTS.items()}
-        return {name: GridWorld(self.layout, rewards=own, slip=self.slip).mdp for name, own in paid.items()}
+        paid = {
+            name: dict.fromkeys(REWARDS, 0.0) | {cell: REWARDS[cell]}
+            for name, cell in PARTS.items()
+        }
+        return {
+            name: GridWorld(self.layout, rewards=own, slip=self.slip).mdp
+            for name, own in paid.items()
+        }
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict]:
         self.time = 0
         return super().reset(seed=seed, options=options)
 
@@ -50,7 +63,13 @@ class GoalAndFire(GridWorld):
         state, reward, terminated, _, _ = super().step(action)
         self.time += 1
         parts = {name: reward if self.cells[state] == cell else 0.0 for name, cell in PARTS.items()}
-        return state, reward, terminated, self.time >= self.max_steps and not terminated, {"reward_components": parts}
+        return (
+            state,
+            reward,
+            terminated,
+            self.time >= self.max_steps and not terminated,
+            {"reward_components": parts},
+        )
 
     def render(self) -> np.ndarray:
         board = Board(*self.shape, caption=f"step {self.time}")

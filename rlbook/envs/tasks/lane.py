@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from PIL import Image, ImageDraw
 
+from rlbook._utils.checks import suggest, whole_number
 from rlbook.envs.tasks.drawing import BLUE, FLOOR, RED, SKY, WALL, YELLOW
-from rlbook.validation import suggest, whole_number
 
 __all__ = ["Lane", "driver"]
 
@@ -17,7 +17,10 @@ DT, WHEELBASE, HALF_WIDTH = 0.1, 2.5, 2.0
 SPEEDS = (4.0, 10.0)
 LOCK = 0.3  # the largest steering angle
 ANGLES = tuple(LOCK * k / 3 for k in range(-3, 4))
-WAVES = ((0.035, 9.0), (0.025, 4.0))  # the road's curvature is a sum of height × sin(distance / scale + phase)
+WAVES = (
+    (0.035, 9.0),
+    (0.025, 4.0),
+)  # the road's curvature is a sum of height × sin(distance / scale + phase)
 DASH = 4.0  # from the start of one dash to the next: over twice the longest step, so two frames give the speed
 FIELDS = ("distance", "offset", "heading", "speed", "long_phase", "short_phase")
 
@@ -78,16 +81,28 @@ class Lane(gym.Env):
         if view not in VIEWS:
             raise ValueError(f"There is no view {view!r}. {suggest(view, VIEWS)}")
         if not 0 <= scatter < HALF_WIDTH:
-            raise ValueError(f"scatter must be at least 0 and below {HALF_WIDTH}, the road's edge, not {scatter!r}.")
-        self.view, self.continuous, self.scatter, self.render_mode = view, continuous, scatter, render_mode
+            raise ValueError(
+                f"scatter must be at least 0 and below {HALF_WIDTH}, the road's edge, not {scatter!r}."
+            )
+        self.view, self.continuous, self.scatter, self.render_mode = (
+            view,
+            continuous,
+            scatter,
+            render_mode,
+        )
         self.max_steps, self.time = whole_number("max_steps", max_steps), 0
         low, high = (0, 255) if view == "grid" else (-np.inf, np.inf)
         self.observation_space = Box(low, high, *VIEWS[view])
         self.action_space = Box(-1, 1, (1,), np.float32) if continuous else Discrete(len(ANGLES))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        low, high = (0, -self.scatter, 0, SPEEDS[0], 0, 0), (DASH, self.scatter, 0, SPEEDS[1], math.tau, math.tau)
+        low, high = (
+            (0, -self.scatter, 0, SPEEDS[0], 0, 0),
+            (DASH, self.scatter, 0, SPEEDS[1], math.tau, math.tau),
+        )
         self.state, self.time = self.np_random.uniform(low, high), 0
         return self.encode(self.state), {"speed": float(self.state[3])}
 
@@ -98,7 +113,10 @@ class Lane(gym.Env):
         along = speed * DT * math.cos(heading) / (1 - bend * offset)
         turn = speed * DT * math.tan(self._angle(action)) / WHEELBASE - bend * along
         offset += speed * DT * math.sin(heading + turn / 2)
-        self.state, self.time = np.array([distance + along, offset, heading + turn, *state[3:]]), self.time + 1
+        self.state, self.time = (
+            np.array([distance + along, offset, heading + turn, *state[3:]]),
+            self.time + 1,
+        )
         reward, off_road = max(1 - abs(offset) / HALF_WIDTH, 0.0), abs(offset) > HALF_WIDTH
         truncated = self.time >= self.max_steps and not off_road
         return self.encode(self.state), reward, off_road, truncated, {"speed": speed}
@@ -115,7 +133,9 @@ class Lane(gym.Env):
         """The observation of a raw state, which may come from any Lane."""
         state = np.array(state, np.float64)
         if state.shape != (len(FIELDS),):
-            raise ValueError(f"A raw state has the entries {FIELDS}, but this has shape {list(state.shape)}.")
+            raise ValueError(
+                f"A raw state has the entries {FIELDS}, but this has shape {list(state.shape)}."
+            )
         if self.view == "raw":
             return state
         if self.view == "grid":
@@ -138,7 +158,10 @@ class Lane(gym.Env):
         forward = np.exp(1j * (angle - angle[80]))
         centre = np.cumsum(forward) / 10
         centre -= centre[80]
-        left, right = pixels(centre + 1j * HALF_WIDTH * forward), pixels(centre - 1j * HALF_WIDTH * forward)
+        left, right = (
+            pixels(centre + 1j * HALF_WIDTH * forward),
+            pixels(centre - 1j * HALF_WIDTH * forward),
+        )
         draw.polygon(left + right[::-1], WALL)
         for edge in (left, right):
             draw.line(edge[::5], FLOOR, 4)
@@ -169,6 +192,8 @@ def _grid(state: Any) -> np.ndarray:
     bend = near + (far - near) * along / 9  # the centre line as a cubic
     gap = np.abs(across - bend * along * along / 2)
     edges = 1 - np.abs(gap - HALF_WIDTH) / COLUMN
-    inside = DASH / 4 - np.abs((distance + along + DASH / 4) % DASH - DASH / 2)  # how far into a dash
+    inside = DASH / 4 - np.abs(
+        (distance + along + DASH / 4) % DASH - DASH / 2
+    )  # how far into a dash
     centre = np.maximum(1 - gap / COLUMN, 0) * np.minimum(inside / ROW + 0.5, 1)
     return (255 * np.maximum(np.maximum(edges, centre), 0)).astype(np.uint8)[None]

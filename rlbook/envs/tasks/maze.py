@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
-from rlbook.validation import whole_number
 
 Place = tuple[int, int]
 
@@ -23,12 +23,17 @@ def generate(level: int, size: int) -> tuple[frozenset[Place], Place, Place]:
     each that joins two separate regions.
     """
     rng = np.random.default_rng(level)
-    region = {(row, column): (row, column) for row in range(0, size, 2) for column in range(0, size, 2)}
+    region = {
+        (row, column): (row, column) for row in range(0, size, 2) for column in range(0, size, 2)
+    }
     walls = [(row, column) for row in range(size) for column in range(size) if (row + column) % 2]
     floor = list(region)
     for index in rng.permutation(len(walls)):
         row, column = walls[index]
-        a, b = region[row - row % 2, column - column % 2], region[row + row % 2, column + column % 2]
+        a, b = (
+            region[row - row % 2, column - column % 2],
+            region[row + row % 2, column + column % 2],
+        )
         if a != b:
             region = {room: a if name == b else name for room, name in region.items()}
             floor.append((row, column))
@@ -61,21 +66,35 @@ class Maze(gym.Env):
         max_steps: int = 32,
         render_mode: str | None = None,
     ) -> None:
-        self.levels, self.first_level = whole_number("levels", levels), whole_number("first_level", first_level, 0)
-        self.size, self.view = whole_number("size", size, least=3), whole_number("view", view, least=5)
-        self.centred, self.max_steps, self.render_mode = centred, whole_number("max_steps", max_steps), render_mode
+        self.levels, self.first_level = (
+            whole_number("levels", levels),
+            whole_number("first_level", first_level, 0),
+        )
+        self.size, self.view = (
+            whole_number("size", size, least=3),
+            whole_number("view", view, least=5),
+        )
+        self.centred, self.max_steps, self.render_mode = (
+            centred,
+            whole_number("max_steps", max_steps),
+            render_mode,
+        )
         if not (self.size % 2 and self.view % 2):
             raise ValueError(f"size and view must both be odd, not {size} and {view}.")
         if not isinstance(centred, bool):
             raise ValueError(f"centred must be True or False, not {centred!r}.")
         if not centred and view < size:
-            raise ValueError(f"A fixed camera must see the whole maze. Raise view={view} to at least size={size}.")
+            raise ValueError(
+                f"A fixed camera must see the whole maze. Raise view={view} to at least size={size}."
+            )
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
         self.observation_space = gym.spaces.Box(0, 255, (self.view, self.view, 3), np.uint8)
         self.action_space = gym.spaces.Discrete(4)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.level, self.time = self.first_level + int(self.np_random.integers(self.levels)), 0
         self.floor, self.place, self.goal = generate(self.level, self.size)
@@ -112,7 +131,14 @@ class Maze(gym.Env):
         board = drawing.Board(self.size, self.size, f"level {self.level}, step {self.time}")
         for place in np.ndindex(self.size, self.size):
             seen = np.abs(np.subtract(place, self._camera())).max() <= self.view // 2
-            board.fill(place, drawing.WALL if place not in self.floor else drawing.FLOOR if seen else drawing.SHADE)
+            board.fill(
+                place,
+                drawing.WALL
+                if place not in self.floor
+                else drawing.FLOOR
+                if seen
+                else drawing.SHADE,
+            )
         board.triangle(self.goal, drawing.ORANGE)
         board.disc(self.place, drawing.BLUE)
         return board.picture()

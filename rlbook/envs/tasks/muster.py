@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.structured import Cell, Conditional
 from rlbook.envs.tasks.drawing import BLUE, GREEN, LINE, ORANGE, RED, SHADE, SKY, WALL, Board
-from rlbook.validation import whole_number
 
 FUNCTIONS = ("wait", "train", "select", "send")
 WAIT, TRAIN, SELECT, SEND = range(4)
@@ -36,17 +36,24 @@ class Muster(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
 
     def __init__(self, size: int = 6, max_steps: int = 15, render_mode: str | None = None) -> None:
-        self.size, self.max_steps = whole_number("size", size, least=4), whole_number("max_steps", max_steps)
+        self.size, self.max_steps = (
+            whole_number("size", size, least=4),
+            whole_number("max_steps", max_steps),
+        )
         self.render_mode = render_mode
         layers = np.array([3, 2])[:, None, None] * np.ones((size, size), int)
         mask = Dict(function=MultiBinary(len(FUNCTIONS)))
-        self.observation_space = Dict(action_mask=mask, minimap=MultiDiscrete(layers), screen=MultiDiscrete(layers))
+        self.observation_space = Dict(
+            action_mask=mask, minimap=MultiDiscrete(layers), screen=MultiDiscrete(layers)
+        )
         self.action_space = Conditional(
             {"function": Discrete(len(FUNCTIONS)), "pixel": Cell(size, size)},
             used={"pixel": ("function", [SELECT, SEND])},
         )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict, dict]:
         super().reset(seed=seed)
         self.screen, self.minimap = np.zeros((2, 2, self.size, self.size), np.int64)
         self.minimap[1, -2:, :2] = 1
@@ -70,7 +77,9 @@ class Muster(gym.Env):
         elif function == SELECT and _hits(click, self.soldier):
             self.screen[1][self.soldier] = 1
         elif function == SEND and self._available()[SEND] and _hits(click, self.flag):
-            self.screen[0][self.soldier] = self.screen[1][self.soldier] = self.minimap[0][self.flag] = 0
+            self.screen[0][self.soldier] = self.screen[1][self.soldier] = self.minimap[0][
+                self.flag
+            ] = 0
             self.soldier, self.flag, reward = None, self._put(self.minimap, FLAG), 1.0
             self.arrived += 1
         return self._observe(), reward, False, self.time >= self.max_steps, {}
@@ -85,7 +94,12 @@ class Muster(gym.Env):
 
     def _available(self) -> list[bool]:
         soldier = self.soldier
-        return [True, soldier is None, soldier is not None, soldier is not None and bool(self.screen[1][soldier])]
+        return [
+            True,
+            soldier is None,
+            soldier is not None,
+            soldier is not None and bool(self.screen[1][soldier]),
+        ]
 
     def _observe(self) -> dict[str, Any]:
         mask = {"function": np.array(self._available(), np.int8)}
@@ -94,7 +108,9 @@ class Muster(gym.Env):
     def render(self) -> Any:
         """The screen on the left and the minimap on the right, with a cross at the last click."""
         last = "" if self.last is None else f", after {FUNCTIONS[self.last[0]]}"
-        board = Board(self.size, 2 * self.size + 1, f"screen | minimap      {self.arrived} sent{last}")
+        board = Board(
+            self.size, 2 * self.size + 1, f"screen | minimap      {self.arrived} sent{last}"
+        )
         right = self.size + 1
         for row, column in np.ndindex(self.size, self.size):
             board.fill((row, self.size), WALL)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.structured import Actor
 from rlbook.envs.tasks import drawing
 from rlbook.envs.turns import Move, TurnEnv
-from rlbook.validation import whole_number
 
 TREES, GROWTH = 3, 0.3
 WORTH = (0.0, 0.1, 0.45, 1.0)  # of a fruit at each stage
@@ -28,14 +28,22 @@ class Orchard(TurnEnv):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
-    def __init__(self, fences: bool = True, pickers: int = 3, days: int = 20, render_mode: str | None = None) -> None:
+    def __init__(
+        self, fences: bool = True, pickers: int = 3, days: int = 20, render_mode: str | None = None
+    ) -> None:
         if not isinstance(fences, bool):
             raise ValueError(f"fences must be True or False, not {fences!r}.")
         self.pickers, self.days = whole_number("pickers", pickers), whole_number("days", days)
-        self.fences, self.rows, self.render_mode = fences, self.pickers if fences else 1, render_mode
+        self.fences, self.rows, self.render_mode = (
+            fences,
+            self.pickers if fences else 1,
+            render_mode,
+        )
         state = MultiDiscrete([len(WORTH)] * TREES * self.rows + [TREES + 1] * self.pickers)
         seen = MultiDiscrete([len(WORTH)] * TREES)
-        super().__init__({"picker": seen}, {"picker": Discrete(TREES + 1)}, {"picker": self.pickers}, state)
+        super().__init__(
+            {"picker": seen}, {"picker": Discrete(TREES + 1)}, {"picker": self.pickers}, state
+        )
 
     def begin(self) -> Actor:
         self.stages = self.np_random.integers(len(WORTH), size=(self.rows, TREES))
@@ -53,10 +61,16 @@ class Orchard(TurnEnv):
         if actor.agent < self.pickers - 1:
             return Move(self.actors[actor.agent + 1])
         price, ripens = self.np_random.random((2, self.rows, TREES))
-        trees = {who: (who.agent % self.rows, tree) for who, tree in zip(self.actors, self.chosen, strict=True)}
+        trees = {
+            who: (who.agent % self.rows, tree)
+            for who, tree in zip(self.actors, self.chosen, strict=True)
+        }
         trees = {who: tree for who, tree in trees.items() if tree[1] < TREES}
         crowd = list(trees.values())
-        paid = {who: WORTH[self.stages[x]] * 2 * (price[x] < 0.5) / crowd.count(x) for who, x in trees.items()}
+        paid = {
+            who: WORTH[self.stages[x]] * 2 * (price[x] < 0.5) / crowd.count(x)
+            for who, x in trees.items()
+        }
         picked = [self.stages[tree] for tree in set(crowd)]
         for who, tree in trees.items():
             self.stages[tree] = 0
@@ -68,7 +82,9 @@ class Orchard(TurnEnv):
 
     def render(self) -> Any:
         earned = " + ".join(f"{x:.1f}" for x in self.earned)
-        board = drawing.Board(max(2 * self.rows, self.pickers + 1), TREES + 3, f"day {self.day}: {earned}")
+        board = drawing.Board(
+            max(2 * self.rows, self.pickers + 1), TREES + 3, f"day {self.day}: {earned}"
+        )
         for (row, tree), stage in np.ndenumerate(self.stages):
             board.triangle((2 * row, tree + 1), drawing.GREEN, 0.95)
             if stage:
@@ -80,5 +96,7 @@ class Orchard(TurnEnv):
             if picker == self.actor.agent:
                 board.ring(place, "black")
         for row in range(1, self.rows):
-            board.draw.line((0, 2 * row * board.side, board.image.width, 2 * row * board.side), drawing.WALL, 3)
+            board.draw.line(
+                (0, 2 * row * board.side, board.image.width, 2 * row * board.side), drawing.WALL, 3
+            )
         return board.picture()

@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.structured import Cell
 from rlbook.envs.tasks.drawing import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, Board
-from rlbook.validation import whole_number
 
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
 SIDE = 3  # the objects lie in a square of this side
@@ -31,10 +31,18 @@ class Pairs(gym.Env):
         self.colours = whole_number("colours", colours, least=2)
         if colours > len(COLOURS):
             raise ValueError(f"colours must be at most {len(COLOURS)}, not {colours}.")
-        self.shape, self.render_mode = (SIDE, 1 + whole_number("gap", gap, least=0) + SIDE), render_mode
-        self.observation_space, self.action_space = MultiDiscrete(np.full(self.shape, colours + 1)), Cell(*self.shape)
+        self.shape, self.render_mode = (
+            (SIDE, 1 + whole_number("gap", gap, least=0) + SIDE),
+            render_mode,
+        )
+        self.observation_space, self.action_space = (
+            MultiDiscrete(np.full(self.shape, colours + 1)),
+            Cell(*self.shape),
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         rng, self.board = self.np_random, np.zeros(self.shape, np.int64)
         rows, columns = np.divmod(rng.permutation(SIDE**2)[: self.colours], SIDE)
@@ -48,14 +56,22 @@ class Pairs(gym.Env):
         if not 0 <= action < self.board.size:
             raise ValueError(f"{action} is not an action of {self.action_space}.")
         self.click = divmod(int(action), self.shape[1])
-        return self.board.copy(), float(self.click[1] > 0 and self.board[self.click] == self.cue), True, False, {}
+        return (
+            self.board.copy(),
+            float(self.click[1] > 0 and self.board[self.click] == self.cue),
+            True,
+            False,
+            {},
+        )
 
     def render(self) -> Any:
         """The objects are discs, and a ring marks the click. Each colour has a letter too."""
         board = Board(*self.shape)
         for place, colour in np.ndenumerate(self.board):
             if colour:
-                (board.disc if place[1] else board.square)(place, COLOURS[colour - 1], 0.75 if place[1] else 1.0)
+                (board.disc if place[1] else board.square)(
+                    place, COLOURS[colour - 1], 0.75 if place[1] else 1.0
+                )
                 board.label(place, "ABCDEF"[colour - 1], "white")
         if self.click is not None:
             board.ring(self.click, "black")

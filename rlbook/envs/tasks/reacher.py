@@ -9,15 +9,18 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from PIL import Image, ImageColor, ImageDraw
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks.drawing import BLUE, FLOOR, GREEN, LINE, ORANGE, SKY, WALL
-from rlbook.validation import whole_number
 
 __all__ = ["GAP", "NEAR", "PIXEL", "TIP", "VIEW", "Reacher"]
 
 Point = tuple[float, float]
 
 LINK, DT = 0.5, 0.05  # metres and seconds. The elbow and the tip each weigh 1 kg.
-TORQUE, FRICTION = (8.0, 3.0), (2.4, 0.9)  # of shoulder and elbow: N m at an action of 1, and N m per rad/s
+TORQUE, FRICTION = (
+    (8.0, 3.0),
+    (2.4, 0.9),
+)  # of shoulder and elbow: N m at an action of 1, and N m per rad/s
 STOPS = ((-0.5, 2.0), (0.2, 2.6))  # each joint's range, in radians
 MARGIN = 0.3  # starts and targets keep this far from the stops
 TOP_SPEED = 10.0
@@ -37,7 +40,9 @@ TARGET_RADIUS, TIP_RADIUS, LINK_RADIUS = 0.13, 0.07, 0.04
 
 _X = (VIEW[0] + PIXEL * (np.arange(PIXELS[1]) + 0.5)).astype(np.float32)
 _Y = (VIEW[3] - PIXEL * (np.arange(PIXELS[0]) + 0.5)).astype(np.float32)[:, None]
-_PAINTS = np.array([ImageColor.getrgb(name) for name in (FLOOR, ORANGE, BLUE, GREEN)], np.float32)[..., None, None]
+_PAINTS = np.array([ImageColor.getrgb(name) for name in (FLOOR, ORANGE, BLUE, GREEN)], np.float32)[
+    ..., None, None
+]
 
 
 def joints(shoulder: float, elbow: float) -> tuple[Point, Point]:
@@ -79,18 +84,32 @@ class Reacher(gym.Env):
         render_mode: str | None = None,
     ) -> None:
         self.tilt, self.payload = _within("tilt", tilt, -90, 90), _within("payload", payload, 0, 10)
-        self.offset, self.camera_shift = _pair("offset", offset), _pair("camera_shift", camera_shift)
-        self.camera, self.max_steps, self.render_mode = camera, whole_number("max_steps", max_steps), render_mode
+        self.offset, self.camera_shift = (
+            _pair("offset", offset),
+            _pair("camera_shift", camera_shift),
+        )
+        self.camera, self.max_steps, self.render_mode = (
+            camera,
+            whole_number("max_steps", max_steps),
+            render_mode,
+        )
         self.gravity = 9.81 * math.sin(math.radians(self.tilt))
         bound = np.array([4, 4, TOP_SPEED, TOP_SPEED, 1, 1, 2, 2], np.float32)
         state = Box(-bound, bound)
-        self.observation_space = Dict(state=state, image=Box(0, 255, (3, *PIXELS), np.uint8)) if camera else state
+        self.observation_space = (
+            Dict(state=state, image=Box(0, 255, (3, *PIXELS), np.uint8)) if camera else state
+        )
         self.action_space = Box(-1, 1, (2,), np.float32)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict]:
         super().reset(seed=seed)
         start, goal = (
-            [low + MARGIN + (high - low - 2 * MARGIN) * share for (low, high), share in zip(STOPS, pose, strict=True)]
+            [
+                low + MARGIN + (high - low - 2 * MARGIN) * share
+                for (low, high), share in zip(STOPS, pose, strict=True)
+            ]
             for pose in self.np_random.random((2, 2)).tolist()
         )
         self.angles, self.speeds, self.target, self.time = start, [0.0, 0.0], joints(*goal)[1], 0
@@ -100,15 +119,25 @@ class Reacher(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         action = np.asarray(action)
         if action.shape != (2,) or not math.isfinite(sum(pushes := action.tolist())):
-            raise ValueError(f"An action is two finite numbers, for the shoulder and the elbow, not {action.tolist()}.")
+            raise ValueError(
+                f"An action is two finite numbers, for the shoulder and the elbow, not {action.tolist()}."
+            )
         changes = self._speed_changes(*(TORQUE[j] * min(max(pushes[j], -1.0), 1.0) for j in (0, 1)))
         for j, (low, high) in enumerate(STOPS):
             speed = min(max(self.speeds[j] + changes[j], -TOP_SPEED), TOP_SPEED)
             angle = self.angles[j] + DT * speed
-            self.angles[j], self.speeds[j] = (angle, speed) if low < angle < high else (min(max(angle, low), high), 0.0)
+            self.angles[j], self.speeds[j] = (
+                (angle, speed) if low < angle < high else (min(max(angle, low), high), 0.0)
+            )
         self.time += 1
         self.trail.append(tip := joints(*self.angles)[1])
-        return self._observe(), math.exp(-math.dist(tip, self.target) / NEAR), False, self.time >= self.max_steps, {}
+        return (
+            self._observe(),
+            math.exp(-math.dist(tip, self.target) / NEAR),
+            False,
+            self.time >= self.max_steps,
+            {},
+        )
 
     def _speed_changes(self, torque_1: float, torque_2: float) -> tuple[float, float]:
         """Δv from (M + Δt B) Δv = Δt (τ − B v − Coriolis − gravity). Friction B acts on the new speed, to be stable."""
@@ -126,7 +155,9 @@ class Reacher(gym.Env):
     def _observe(self) -> Any:
         read = self.angles[0] + self.offset[0], self.angles[1] + self.offset[1]
         x, y = joints(*read)[1]
-        state = np.array([*read, *self.speeds, x, y, self.target[0] - x, self.target[1] - y], np.float32)
+        state = np.array(
+            [*read, *self.speeds, x, y, self.target[0] - x, self.target[1] - y], np.float32
+        )
         return {"state": state, "image": self.photograph()} if self.camera else state
 
     def photograph(self) -> np.ndarray:
@@ -134,8 +165,15 @@ class Reacher(gym.Env):
         x, y = _X + self.camera_shift[0], _Y + self.camera_shift[1]
 
         def from_link(start: Point, end: Point) -> np.ndarray:
-            dx, dy, along_x, along_y = x - start[0], y - start[1], end[0] - start[0], end[1] - start[1]
-            share = np.minimum(np.maximum(dx * (along_x / LINK**2) + dy * (along_y / LINK**2), 0), 1)
+            dx, dy, along_x, along_y = (
+                x - start[0],
+                y - start[1],
+                end[0] - start[0],
+                end[1] - start[1],
+            )
+            share = np.minimum(
+                np.maximum(dx * (along_x / LINK**2) + dy * (along_y / LINK**2), 0), 1
+            )
             return (dx - share * along_x) ** 2 + (dy - share * along_y) ** 2
 
         elbow, tip = joints(*self.angles)
@@ -153,7 +191,9 @@ class Reacher(gym.Env):
     def render(self) -> np.ndarray:
         """The arm, the target, and the path of the tip so far. It is drawn large and shrunk, for smooth edges."""
         zoom, (left, right, bottom, top) = 300, VIEW
-        image = Image.new("RGB", (round(zoom * (right - left)), round(zoom * (top - bottom))), FLOOR)
+        image = Image.new(
+            "RGB", (round(zoom * (right - left)), round(zoom * (top - bottom))), FLOOR
+        )
         draw = ImageDraw.Draw(image)
 
         def at(point: Point) -> Point:
@@ -161,7 +201,9 @@ class Reacher(gym.Env):
 
         def disc(point: Point, radius: float, colour: str) -> None:
             x, y = at(point)
-            draw.ellipse((x - zoom * radius, y - zoom * radius, x + zoom * radius, y + zoom * radius), colour)
+            draw.ellipse(
+                (x - zoom * radius, y - zoom * radius, x + zoom * radius, y + zoom * radius), colour
+            )
 
         elbow, tip = joints(*self.angles)
         draw.rectangle((0, 0, image.width - 1, image.height - 1), outline=LINE, width=2)
@@ -179,7 +221,9 @@ class Reacher(gym.Env):
         draw.text((16, image.height - 28), caption, "black", anchor="lm", font_size=28)
         if self.tilt:
             slope = f"table tilted {self.tilt:g}°"
-            draw.text((image.width - 16, image.height - 28), slope, "black", anchor="rm", font_size=28)
+            draw.text(
+                (image.width - 16, image.height - 28), slope, "black", anchor="rm", font_size=28
+            )
         return np.asarray(image.reduce(2))
 
 
@@ -192,4 +236,6 @@ def _within(name: str, value: Any, low: float, high: float) -> float:
 def _pair(name: str, value: Any) -> Point:
     if np.shape(value) != (2,):
         raise ValueError(f"{name} must be two numbers, as in (0.1, -0.2), not {value!r}.")
-    return _within(f"Each entry of {name}", value[0], -1, 1), _within(f"Each entry of {name}", value[1], -1, 1)
+    return _within(f"Each entry of {name}", value[0], -1, 1), _within(
+        f"Each entry of {name}", value[1], -1, 1
+    )

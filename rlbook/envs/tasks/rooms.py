@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
-from rlbook.validation import whole_number
 
 __all__ = ["Rooms"]
 
@@ -41,7 +41,9 @@ class Rooms(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 
-    def __init__(self, channels: int = 0, max_steps: int = 90, render_mode: str | None = None) -> None:
+    def __init__(
+        self, channels: int = 0, max_steps: int = 90, render_mode: str | None = None
+    ) -> None:
         self.channels, self.max_steps = (
             whole_number("channels", channels, least=0),
             whole_number("max_steps", max_steps),
@@ -53,14 +55,19 @@ class Rooms(gym.Env):
         self.walls, self.tv_room = plan == "#", plan == "t"
         self.start, self.goal = (tuple(np.argwhere(plan == mark)[0].tolist()) for mark in "SG")
         self.successor = np.array(
-            [[self._moves(row, column) for column in range(len(PLAN[0]))] for row in range(len(PLAN))]
+            [
+                [self._moves(row, column) for column in range(len(PLAN[0]))]
+                for row in range(len(PLAN))
+            ]
         )
         self.distance = self._distances()
         self.observation_space = MultiDiscrete([*plan.shape, self.channels + 1])
         self.action_space = Discrete(len(MOVES))
         self.place, self.channel, self.time = self.start, 0, 0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.place, self.time = self.start, 0
         return self._observe(), {}
@@ -71,7 +78,13 @@ class Rooms(gym.Env):
         self.place = tuple(self.successor[(*self.place, action)].tolist())
         self.time += 1
         arrived = self.place == self.goal
-        return self._observe(), float(arrived), arrived, not arrived and self.time >= self.max_steps, {}
+        return (
+            self._observe(),
+            float(arrived),
+            arrived,
+            not arrived and self.time >= self.max_steps,
+            {},
+        )
 
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:
@@ -82,7 +95,9 @@ class Rooms(gym.Env):
             board.fill(wall, drawing.WALL)
         if self.channels:
             for cell in np.argwhere(self.tv_room).tolist():
-                board.fill(cell, SCREENS[self.channel % len(SCREENS)] if self.channel else drawing.SHADE)
+                board.fill(
+                    cell, SCREENS[self.channel % len(SCREENS)] if self.channel else drawing.SHADE
+                )
             board.label(np.argwhere(self.tv_room)[1].tolist(), f"TV {self.channel or ''}".strip())
         board.square(self.goal, drawing.GREEN)
         board.disc(self.place, drawing.BLUE)
@@ -97,7 +112,8 @@ class Rooms(gym.Env):
         height, width = self.walls.shape
         ahead = [(row + down, column + right) for down, right in MOVES]
         return [
-            (r, c) if 0 <= r < height and 0 <= c < width and not self.walls[r, c] else (row, column) for r, c in ahead
+            (r, c) if 0 <= r < height and 0 <= c < width and not self.walls[r, c] else (row, column)
+            for r, c in ahead
         ]
 
     def _distances(self) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
-from rlbook.validation import whole_number
 
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
 BODY, FOOD = (255, 255, 128), (213, 94, 0)
@@ -31,7 +31,12 @@ class Snake(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
 
     def __init__(
-        self, size: int = 5, pixels: int = 4, slip: float = 0.0, max_steps: int = 50, render_mode: str | None = None
+        self,
+        size: int = 5,
+        pixels: int = 4,
+        slip: float = 0.0,
+        max_steps: int = 50,
+        render_mode: str | None = None,
     ) -> None:
         self.size, self.pixels = whole_number("size", size, least=4), whole_number("pixels", pixels)
         self.slip, self.max_steps = slip, whole_number("max_steps", max_steps)
@@ -43,13 +48,19 @@ class Snake(gym.Env):
         side = self.size * self.pixels
         self.observation_space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
         self.action_space = gym.spaces.Discrete(4)
-        self.cells: list[tuple[int, int]] = [(row, column) for row in range(self.size) for column in range(self.size)]
+        self.cells: list[tuple[int, int]] = [
+            (row, column) for row in range(self.size) for column in range(self.size)
+        ]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         down, right = MOVES[self.np_random.integers(4)]
         row, column = self.np_random.integers(1, self.size - 1, 2).tolist()
-        self.body = [(row + k * down, column + k * right) for k in (1, 0, -1)]  # the head comes first
+        self.body = [
+            (row + k * down, column + k * right) for k in (1, 0, -1)
+        ]  # the head comes first
         self.food, self.time = self._free_cell(), 0
         return self._observe(), {}
 
@@ -58,7 +69,11 @@ class Snake(gym.Env):
             raise ValueError(f"The action must be 0, 1, 2 or 3, not {action!r}.")
         row, column = self.body[0]
         near = [(row + down, column + right) for down, right in MOVES]
-        safe = [cell for cell in near if cell not in self.body[:-1] and 0 <= min(cell) <= max(cell) < self.size]
+        safe = [
+            cell
+            for cell in near
+            if cell not in self.body[:-1] and 0 <= min(cell) <= max(cell) < self.size
+        ]
         head = near[int(action)]
         if self.slip and head in safe and self.np_random.random() < self.slip:
             head = safe[self.np_random.integers(len(safe))]
@@ -70,7 +85,13 @@ class Snake(gym.Env):
             self.food = self._free_cell()
         self.time += 1
         terminated = crashed or full
-        return self._observe(), float(fed), terminated, not terminated and self.time >= self.max_steps, {}
+        return (
+            self._observe(),
+            float(fed),
+            terminated,
+            not terminated and self.time >= self.max_steps,
+            {},
+        )
 
     def _free_cell(self) -> tuple[int, int]:
         free = [cell for cell in self.cells if cell not in self.body]

@@ -1,0 +1,1 @@
+"""What agents share, apart from any algorithm: base classes, options and hooks."""

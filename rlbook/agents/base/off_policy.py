@@ -1,0 +1,169 @@
+"""What the agents that learn from replayed transitions share: storing them, and drawing them."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.options import Options
+from rlbook.batch import Batch
+from rlbook.envs import Env
+from rlbook.history import Metrics
+from rlbook.normalizers import RewardSize
+from rlbook.replay import Replay, Transitions
+from rlbook.rewards.registry import StreamChoices
+from rlbook.rewards.relabel import Relabeller
+from rlbook.rules import Count, CountOrZero, Fraction, Positive, Widths
+from rlbook.schedules import Scheduled
+from rlbook.trees import Tree, tree_map
+
+
+@dataclass(kw_only=True, frozen=True)
+class OffPolicyOptions(Options):
+    """What the agents take that replay single transitions."""
+
+    horizon: int = 1
+    gradient_steps: Annotated[int | None, Count] = None
+    """Gradient steps in an update. None is one for each new transition."""
+    batch_size: Annotated[int, Count] = 128
+    """Transitions in a sample."""
+    warmup: Annotated[int, CountOrZero] = 1000
+    """Transitions in the replay before learning starts. Until then, actions are uniform."""
+    capacity: Annotated[int, Count] = 1_000_000
+    """Transitions kept. Memory is taken as they come."""
+    hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
+    """The widths of the dense layers."""
+    lr: Annotated[Scheduled, Positive] = 1e-3
+    """Adam's learning rate, for all that learns."""
+    gamma: Annotated[float, Fraction] = 0.99
+    """γ: the discount."""
+    normalize_obs: bool = True
+    scale_reward: bool = True
+    """Divide rewards by their root mean square so far. They are never shifted."""
+    rewards: StreamChoices | None = None
+    """Reward streams by name, beside the env's reward or in its place."""
+
+
+class OffPolicyAgent(Agent):
+    """Write `act` and `gradient_step`. `update` is `store`, and after the warm-up `learn`.
+
+    For another kind of replay, write `make_replay`, or set `agent.replay`.
+    """
+
+    off_policy = True
+    options_type = OffPolicyOptions
+    options: OffPolicyOptions
+
+    def __init__(self, env: Env, **options: Any) -> None:
+        super().__init__(env, **options)
+        o = self.options
+        self.replay = self.make_replay()
+        self.scaler = RewardSize(active=o.scale_reward).to(self.device)
+        self._uncounted: list[Tensor] = []  # rewards that the replay holds and the scaler lacks
+
+        self.rewards: Relabeller | None = None  # by default, the env's reward is used as stored
+        if o.rewards is not None:
+            if self.replay.n_step > 1:
+                raise ValueError("Reward streams score one step at a time, so they need n_step=1.")
+            with self.seeded():
+                self.rewards = Relabeller(o.rewards, self.spaces)
+            self.options = replace(o, rewards={**o.rewards, **self.rewards.named})
+
+    def make_replay(self) -> Replay:
+        """The replay that a new agent starts with."""
+        return Replay(self.options.capacity, gamma=self.options.gamma)
+
+    def update(self, batch: Batch) -> Metrics:
+        self.store(batch)
+        if self.warmup_left():
+            return {}
+        return self.learn(self.options.gradient_steps or batch.reward.numel())
+
+    def store(self, batch: Batch) -> None:
+        """Add a batch to the replay, as the env gave it, and its rewards to their scale."""
+        self.replay.add(batch)
+        self._uncounted.append(self._reward_of(batch))
+        for reward in self._uncounted:
+            self.scaler.update(reward)
+        # If this update fails, the scaler is rolled back but the replay keeps its rows. The
+        # rollback also brings the old list back, so the next update counts them again.
+        self._uncounted = []
+
+    def learn(self, gradient_steps: int) -> Metrics:
+        """Take gradient steps on samples from the replay, and return the last one's metrics."""
+        metrics: Metrics = {}
+        for _ in range(gradient_steps):
+            metrics = self.gradient_step(self._prepared(self.sample()))
+        if self.rewards is not None:
+            # The streams learn from the replay too, so that their rewards hold for old rows.
+            sample = self._on_device(self.replay.sample(self.options.batch_size, self.rng))
+            metrics = {**metrics, **self.rewards.learn(sample.batch(), self.rng)}
+        return metrics
+
+    def sample(self) -> Transitions:
+        """Draw one sample from the replay, as it was stored."""
+        return self.replay.sample(self.options.batch_size, self.rng)
+
+    def gradient_step(self, sample: Transitions) -> Metrics:
+        """Learn from one sample, whose observations come encoded and whose rewards come scaled."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method gradient_step(self, sample)."
+        )
+
+    def warmup_left(self) -> int:
+        return max(self.options.warmup - self.replay.added, 0)
+
+    @property
+    def seen(self) -> int:
+        """Transitions so far, also those that reached the replay other than through `rl.train`."""
+        return max(self.steps, self.replay.added)
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether it has learned nothing yet, so that uniform actions explore best.
+
+        An agent that was loaded without its replay must fill one again, but acts by its policy.
+        """
+        return self.seen < self.options.warmup
+
+    def encode_action(self, action: Tree) -> Tensor:
+        """Continuous actions [..., D] as a critic's input. They must be on [−1, 1]."""
+        action = torch.as_tensor(action, device=self.device).float()
+        if action.shape[-1:] != (self.spaces.n_actions,) or (action.abs() > 1).any():
+            raise ValueError(
+                f"Give actions of shape [..., {self.spaces.n_actions}] on [−1, 1], where −1 and 1 "
+                f"stand for the bounds of {self.spaces.action}. These have shape "
+                f"{list(action.shape)} and reach {action.abs().max():g}."
+            )
+        return action
+
+    def in_reward_units(self, value: Tensor) -> Tensor:
+        """A critic's output with the reward scale undone."""
+        return value.detach() * self.scaler.scale
+
+    def _prepared(self, sample: Transitions) -> Transitions:
+        """A sample as the networks take it. Old rows get the present scales."""
+        sample = self._on_device(sample)
+        reward = sample.reward
+        if self.rewards is not None:
+            reward = self._reward_of(sample.batch()).squeeze(1)
+        is_continuous = isinstance(self.spaces.action, Box)
+        return sample._replace(
+            obs=self.encode(sample.obs),
+            action=sample.action.float() if is_continuous else sample.action,
+            reward=reward / self.scaler.scale,
+            next_obs=self.encode(sample.next_obs),
+        )
+
+    def _reward_of(self, batch: Batch) -> Tensor:
+        if self.rewards is None:
+            return batch.reward
+        return self.rewards.reward(batch, self.steps)
+
+    def _on_device(self, sample: Transitions) -> Transitions:
+        if self.device.type == "cpu":
+            return sample
+        return Transitions(*tree_map(lambda tensor: tensor.to(self.device), sample))

@@ -1,1 +1,0 @@
-"""One module per chapter: its exercises' references, cases, hints and known mistakes."""

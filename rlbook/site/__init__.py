@@ -1,5 +1,0 @@
-"""The book and its manual as static pages, which need neither a server nor a network."""
-
-from rlbook.site.building import build
-
-__all__ = ["build"]

@@ -1,0 +1,1 @@
+"""What is done to an agent: training, evaluating, fitting to data, recording and saving."""

@@ -1,0 +1,59 @@
+"""Measuring a policy without changing it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlbook._utils import seeding
+from rlbook._utils.checks import whole_number
+from rlbook.agents.base.agent import Agent
+from rlbook.envs import Env
+from rlbook.runner import Runner
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The raw return and the length of each episode."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        """The mean return."""
+        return float(self.returns.mean())
+
+    def __repr__(self) -> str:
+        return (
+            f"mean return {self.mean:.4g} over {len(self.returns)} episodes "
+            f"(from {self.returns.min():.4g} to {self.returns.max():.4g})"
+        )
+
+
+def evaluate(
+    agent: Agent,
+    env: Env,
+    episodes: int = 20,
+    *,
+    seed: int | None = None,
+    explore: bool = False,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Play `episodes` episodes, greedily or, if `explore`, sampling from the policy.
+
+    The agent's weights, normalisers and random state stay as they are. If `env` is also the
+    training env, training goes on afterwards with new episodes.
+
+    Episodes are played to their ends, or cut off at `max_steps` with a warning. An env that
+    declares no time limit, and runs for 100,000 steps, is taken to be endless. Each episode then
+    counts for its first 10,000, with a warning.
+    """
+    episodes = whole_number("episodes", episodes)
+    runner = Runner(env, seed=seeding.resolve(seed))
+    agent.spaces.require(runner.spaces, "this env")
+    with agent.frozen(seeding.derive(runner.seed, "actions")), seeding.torch_threads(1):
+        for _ in runner.play(agent.act, episodes, explore=explore, max_steps=max_steps):
+            pass  # the runner keeps the scores
+    returns = [episode.total for episode in runner.episodes]
+    lengths = [episode.length for episode in runner.episodes]
+    return Evaluation(np.array(returns), np.array(lengths))

@@ -1,0 +1,1 @@
+"""The `rlbook` command, and what it runs: hand-outs, the grader, the builder and the site."""

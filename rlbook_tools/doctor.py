@@ -1,0 +1,152 @@
+"""Checking an installation. Each check returns what is wrong, or nothing."""
+
+import os
+import sys
+import tempfile
+import textwrap
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rlbook.agents import PPO, RandomAgent
+from rlbook.course import book
+from rlbook.diagnosis import Report
+from rlbook.envs import make
+from rlbook.training.loop import train
+from rlbook_tools import terminal
+
+AGAIN = "Install rlbook again. In a clone, delete .venv and run:\npython bootstrap.py start"
+EXTENSION = "@jupyter-widgets/jupyterlab-manager"
+# It prints where it runs, and whether the kernel has the channel that widgets talk through.
+IN_KERNEL = "import sys, rlbook, ipywidgets; print(sys.prefix); print(type(ipywidgets.IntSlider().comm).__module__)"
+
+
+class Checkup(Report):
+    """A report for a terminal. A message's lines after the first are commands, which stay whole to be pasted."""
+
+    def __repr__(self) -> str:
+        count = len(self.problems)
+        lines = [f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found."]
+        for name, message in self.problems.items():
+            advice, *commands = message.splitlines()
+            lines.append(textwrap.fill(f"Failed: {name}. {advice}", 100, subsequent_indent="  "))
+            lines.extend(f"    {command}" for command in commands)
+        if passed := self.named("passed"):
+            lines.append(f"Passed: {', '.join(passed)}.")
+        return "\n".join(lines)
+
+
+def doctor() -> Report:
+    report = Checkup("This installation")
+    for name, (check, fix) in _checks().items():
+        try:
+            fault = check()
+        except Exception as error:
+            fault = f"{type(error).__name__}: {str(error).rstrip('.')}."
+        if fault:
+            one_line = " ".join(fault.splitlines())
+            report.add("problem", name, f"{one_line} {fix}")
+        else:
+            report.add("passed", name)
+    return report
+
+
+def _packages() -> str | None:
+    from packaging.requirements import Requirement
+
+    faults = []
+    for wanted in (
+        x for x in map(Requirement, metadata.requires("rlbook") or ()) if x.marker is None
+    ):
+        try:
+            if not wanted.specifier.contains(
+                version := metadata.version(wanted.name), prereleases=True
+            ):
+                faults.append(f"rlbook needs {wanted}, and this is {version}.")
+        except metadata.PackageNotFoundError:
+            faults.append(f"{wanted.name} is missing.")
+    return " ".join(faults)
+
+
+def _chapters() -> str | None:
+    book.stored("04_lambda")
+    return None if book.sources() else f"There are no chapters in {book.SOURCES}."
+
+
+def _training() -> None:
+    env = make("CartPole-v1", 2)
+    train(PPO(env, seed=0, horizon=8, epochs=1), env, 16, progress=False)
+
+
+def _drawing() -> None:
+    from rlbook.plots.canvas import axes, to_png
+    from rlbook.widgets import play
+
+    env = make("CartPole-v1")
+    play(RandomAgent(env, seed=0), env, seed=0, max_steps=1)
+    to_png(axes("x", "y"))
+
+
+def _folder() -> None:
+    with tempfile.TemporaryFile(dir=Path()):
+        pass
+
+
+def _kernel() -> str | None:
+    from jupyter_client.manager import run_kernel
+
+    printed: list[str] = []
+    client: Any
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # as `rlbook start` does
+    with run_kernel(kernel_name="python3", extra_arguments=["--log-level=CRITICAL"]) as client:
+        reply = client.execute_interactive(
+            IN_KERNEL,
+            timeout=120,
+            output_hook=lambda message: printed.append(message["content"].get("text", "")),
+        )["content"]
+    if reply["status"] != "ok":
+        return f"The kernel python3 starts, but fails with {reply['ename']}: {reply['evalue']}."
+    prefix, channel = "".join(printed).strip().splitlines()[-2:]
+    if Path(prefix).resolve() != Path(sys.prefix).resolve():
+        return f"The kernel python3 runs another Python, in {prefix}."
+    return None if channel.startswith("ipykernel") else "The kernel has no channel for widgets."
+
+
+def _page_config() -> dict[str, Any]:
+    from jupyter_core.paths import jupyter_path
+    from jupyterlab_server.config import get_page_config
+
+    return get_page_config(jupyter_path("labextensions"))
+
+
+def _widgets() -> str | None:
+    if EXTENSION not in [extension["name"] for extension in _page_config()["federated_extensions"]]:
+        return "JupyterLab cannot find the extension that shows sliders."
+    return None
+
+
+def _extensions() -> str | None:
+    if EXTENSION in _page_config().get("disabledExtensions", ()):
+        return "The extension that shows sliders is switched off."
+    return None
+
+
+def _run(*commands: str) -> str:
+    """Advice to run these modules of this Python. Each has a line, since Windows PowerShell has no `&&`."""
+    lines = [terminal.command(sys.executable, "-m", *command.split()) for command in commands]
+    return "\n".join(["Run:", *lines])
+
+
+def _checks() -> dict[str, tuple[Callable[[], str | None], str]]:
+    """Each check by name, with the fix for its failure."""
+    return {
+        "packages": (_packages, AGAIN),
+        "chapters and data": (_chapters, AGAIN),
+        "training": (_training, f"The usual cause is a damaged torch. {AGAIN}"),
+        "drawing": (_drawing, _run("pip install --force-reinstall matplotlib pygame-ce")),
+        "this folder": (_folder, "Notebooks cannot be saved here. Work in a folder of your own."),
+        "kernel": (_kernel, _run("pip install -U ipykernel", "ipykernel install --sys-prefix")),
+        "widgets": (_widgets, _run("pip install --force-reinstall jupyterlab_widgets")),
+        "extensions": (_extensions, _run(f"jupyterlab.labextensions enable {EXTENSION}")),
+    }

@@ -1,0 +1,243 @@
+"""A learner's first hour in the real JupyterLab, and the site, in a real browser.
+
+RLBOOK_BROWSER names the browser if it is not on the PATH. With RLBOOK_SHOTS, screenshots go to that folder.
+"""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import ipywidgets
+import nbformat
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rlbook.course import book
+from rlbook_tools import handout
+from rlbook_tools.notebooks import generate
+
+FOUND = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
+BROWSER = os.environ.get("RLBOOK_BROWSER") or next(filter(None, FOUND), None)
+pytestmark = pytest.mark.skipif(not BROWSER, reason="the browser tests need chromium on the PATH, or RLBOOK_BROWSER")
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture
+def page():
+    """It may reach this machine alone, and must not even try to go further."""
+    with sync_playwright() as playwright:
+        quiet = ["--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=quiet)
+        page, asked = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        page.set_default_timeout(120_000)
+        page.on("request", lambda request: asked.append(request.url))
+        yield page
+        browser.close()
+    assert not [url for url in asked if not re.match(r"(http://127\.0\.0\.1:|file:|data:|blob:)", url)]
+
+
+def shot(page, name, of=None):
+    if folder := os.environ.get("RLBOOK_SHOTS"):
+        for theme in ("dark", "light"):
+            page.emulate_media(color_scheme=theme)
+            page.wait_for_timeout(3000)
+            of and of.evaluate("cell => cell.scrollIntoView()")  # a new theme moves the page
+            page.wait_for_timeout(500)
+            page.screenshot(path=Path(folder, f"{name}-{theme}.png"))
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """`rlbook start` on chapter 04, with all but its first exercise done. It yields the notebook's address."""
+    (folder := tmp_path / "my work").mkdir()
+    notebook = nbformat.reads(handout.blank(["04"])["04_advantages.ipynb"].decode(), 4)
+    for cell, solved in zip(notebook.cells, generate(*book.sources(["04"]), solved=True).cells, strict=True):
+        cell.source = cell.source if cell.source.startswith("def td_errors") else solved.source
+    notebook.cells.append(nbformat.v4.new_code_cell("# mine"))
+    nbformat.write(notebook, folder / "04_advantages.ipynb")
+    for name, settings in {
+        "apputils-extension/themes": {"adaptive-theme": True},
+        "notebook-extension/tracker": {"windowingMode": "none", "codeCellConfig": {"autoClosingBrackets": False}},
+    }.items():
+        (path := tmp_path / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings").parent.mkdir(
+            parents=True
+        )
+        path.write_text(json.dumps(settings))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    own = {"JUPYTER_CONFIG_DIR": tmp_path / "config", "JUPYTER_DATA_DIR": tmp_path / "data", "IPYTHONDIR": tmp_path}
+    own["HOME"] = tmp_path  # the terminal's shell reads and writes files there
+    variables = os.environ | {name: str(path) for name, path in own.items()} | {"RLBOOK_BUDGET": "quick"}
+    variables["PATH"] = os.defpath  # as after the bootstrap, no environment is active
+    command = [sys.executable, "-m", "rlbook", "start", folder, "--no-browser", "--port", str(port)]
+    with (log := tmp_path / "log").open("w") as file:
+        server = subprocess.Popen(command, env=variables, stdout=file, stderr=file)
+    try:
+        while not (found := re.search(r"(http://127\.0\.0\.1:\d+)/lab\S*(\?token=\w+)", log.read_text())):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.1)
+        yield f"{found[1]}/lab/tree/04_advantages.ipynb{found[2]}", folder
+    finally:
+        for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+            process.kill()
+        server.wait()
+
+
+def test_a_learner_in_jupyterlab(lab, page):
+    address, _ = lab
+
+    def cell(text):
+        return page.locator(".jp-CodeCell").filter(has=page.locator(".cm-content", has_text=text)).first
+
+    def idle():
+        expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
+        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+
+    def write(target, code):
+        target.locator(".cm-content").click()
+        page.keyboard.press("ControlOrMeta+a")
+        page.keyboard.insert_text(code)
+        page.keyboard.press("Control+Enter")
+
+    def run_all():
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+
+    page.goto(address)
+    # The notebook's indicator also says "idle" before there is a kernel, when "Run All" does nothing.
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    expect(page.get_by_text("Jupyter news")).to_have_count(0)
+    shot(page, "opened")
+    run_all()
+    expect(check := cell("rl.check(td_errors)")).to_contain_text("td_errors is not written yet")
+    head = "def td_errors(reward, value, next_value, discount):\n    return reward + discount * next_value"
+    write(cell("def td_errors"), head)
+    write(check, "rl.check(td_errors)")
+    expect(check).to_contain_text("You return the one-step target")
+    expect(check).not_to_contain_text("Traceback")
+    check.scroll_into_view_if_needed()
+    shot(page, "wrong")
+
+    write(cell("def td_errors"), f"{head} - value")
+    run_all()
+    expect(check).to_contain_text("td_errors passes all")
+    expect((last := page.locator(".jp-CodeCell").last).locator(".jp-InputPrompt")).to_have_text(re.compile(r"\d"))
+    idle()
+    expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+
+    slider = page.locator(".jp-CodeCell").filter(has=page.locator(".noUi-handle")).first
+    before = (picture := slider.locator("img.widget-image")).screenshot()
+    source = picture.get_attribute("src")
+    slider.locator(".noUi-handle").first.press("ArrowLeft")
+    expect(picture).not_to_have_attribute("src", source)
+    expect(picture).to_have_js_property("complete", True)
+    assert picture.screenshot() != before
+    shot(page, "slider")
+
+    train = "rl.train(learner, poles, {}, watch=[rl.plots.Live()])"
+    write(last, f'poles = rl.make("CartPole-v1", 8)\nlearner = rl.A2C(poles, advantage=gae)\n{train.format(10**9)}')
+    drawn = (live := last.locator(".jp-RenderedImage img")).get_attribute("alt")
+    expect(live).not_to_have_attribute("alt", drawn)  # it names the steps so far
+    shot(page, "training", last)
+    page.locator("[data-command='notebook:interrupt-kernel']").click()
+    expect(last).to_contain_text("The agent and its history are intact")
+    idle()
+    shot(page, "interrupted", last)
+    kept = 'learner.history["entropy"].steps.tolist() == list(range(128, learner.steps + 1, 128))'
+    write(
+        last,
+        f'before = learner.steps\n{train.format(256)}\nprint("went on", before > 0, learner.steps - before, {kept})',
+    )
+    expect(last.locator(".jp-OutputArea")).to_contain_text("went on True 256 True")
+
+    with page.expect_response(lambda answer: answer.request.method == "PUT" and "/contents/04_" in answer.url):
+        page.keyboard.press("ControlOrMeta+s")
+    # The server's output is a file here, which is when Jupyter would start a login shell.
+    printed = in_terminal(page, "rlbook progress")
+    assert re.search(r"04_advantages +5 of 5", printed), printed
+
+
+def in_terminal(page, command):
+    """Type a command into a new terminal of JupyterLab's, and return what it shows."""
+    page.get_by_role("menuitem", name="File", exact=True).click()
+    page.locator(".lm-Menu").get_by_text("New", exact=True).click()
+    with page.expect_websocket(lambda socket: "/terminals/" in socket.url) as opened:
+        page.locator(".lm-Menu [data-command='terminal:create-new']").click()
+    frames = []  # the terminal is drawn on a canvas, so read what it is sent
+    opened.value.on("framereceived", lambda frame: frames.append(json.loads(frame)))
+
+    def shown():
+        return "".join(frame[1] for frame in frames if frame[0] == "stdout")
+
+    expect(page.locator(".xterm-helper-textarea")).to_be_focused()
+    page.keyboard.type(f"{command}; echo status $?\n")
+    while not re.search(r"status \d", shown()):
+        opened.value.wait_for_event("framereceived")
+    return shown()
+
+
+WIDGETS = """\
+import ipywidgets, rlbook as rl
+
+def draw(slope=1):
+    ax = rl.plots.axes("x", "y")
+    ax.plot([0, 1], [0, slope])
+    return ax
+
+print("ipywidgets", ipywidgets.__version__)
+display(rl.slider(draw, slope=[-1, 1], alt="A line."))
+rl.play(rl.RandomAgent(rl.make("CartPole-v1")), "CartPole-v1", seed=0, max_steps=3)"""
+
+
+def test_widgets_follow_their_sliders(lab, page):
+    """The bootstrap runs this under ipywidgets 7 too."""
+    address, folder = lab
+    notebook = nbformat.read(folder / "04_advantages.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(WIDGETS)]
+    nbformat.write(notebook, folder / "04_advantages.ipynb")
+    page.goto(address)
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    page.locator(".jp-CodeCell .cm-content").click()
+    page.keyboard.press("Control+Enter")
+    expect(output := page.locator(".jp-OutputArea")).to_contain_text(f"ipywidgets {ipywidgets.__version__}")
+    expect(handles := output.locator(".noUi-handle, .ui-slider-handle")).to_have_count(2)  # in version 8, and in 7
+    source = (picture := output.locator("img.widget-image").first).get_attribute("src")
+    handles.first.press("ArrowLeft")
+    expect(picture).not_to_have_attribute("src", source)
+    expect(picture).not_to_have_js_property("naturalWidth", 0)
+    handles.last.press("ArrowRight")
+    expect(output.locator("tr", has_text="return so far").locator("td")).to_have_text("2")
+    expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+    shot(page, f"widgets-{ipywidgets.__version__}")
+
+
+def test_the_site_from_disk(site, page):
+    errors = []
+    page.on("pageerror", errors.append)
+    # A picture that is still loading when a link is followed is aborted, which is no fault.
+    page.on("requestfailed", lambda request: "ABORTED" in request.failure or errors.append(request))
+    page.goto((site / "index.html").as_uri())
+    shot(page, "site-front")
+    page.locator("nav").get_by_role("link", name="04 · ").click()
+    top, bottom = (page.locator(f"mfrac > :nth-child({index})").first.bounding_box() for index in (1, 2))
+    assert top["y"] + top["height"] <= bottom["y"]  # the browser has laid it out as a fraction
+    (picture := page.locator("main img").first).scroll_into_view_if_needed()
+    expect(picture).not_to_have_js_property("naturalWidth", 0)
+    shot(page, "site-figure")
+    page.get_by_role("searchbox").fill("conjugate gradients")
+    expect(page.locator("#hits a").first).to_contain_text("07 · ")
+    shot(page, "site-search")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("07_trpo.html#"))
+    shot(page, "site-maths")
+    page.locator("a[rel=next]").click()
+    expect(page.locator("h1")).to_contain_text("08 · ")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390 and not errors
