@@ -111,7 +111,7 @@ class Gaussian:
 
 
 class Categoricals:
-    """K independent choices, for logits [..., sum(sizes)] laid end to end. An action is [..., K]."""
+    """K independent choices, for logits [..., sum(sizes)] end to end. An action is [..., K]."""
 
     def __init__(self, logits: Tensor, sizes: Sequence[int], mask: Tensor | None = None) -> None:
         # One Categorical holds them all, padded to the largest and masked.

@@ -18,7 +18,7 @@ def epsilon_greedy(
 
 
 def epsilon_mix(probs: Tensor, epsilon: float) -> Tensor:
-    """μ = (1 − ε) π + ε / A: the policy that follows π [..., A], or with probability ε is uniform."""
+    """μ = (1 − ε) π + ε / A: follow π [..., A], or with probability ε act uniformly."""
     return (1 - epsilon) * probs + epsilon / probs.shape[-1]
 
 

@@ -2,126 +2,118 @@
 
     python tests/surface.py
 
-That rewrites docs/reference.md and the snapshot tests/compat/surface.json. It refuses a change that would break a
-program, unless you pass --break. Then give the upgrade step in CHANGELOG.md.
+That rewrites the snapshot tests/compat/surface.json, and what tests/reference.py makes of the docs. It refuses a change
+that would break a program, unless you pass --break. Then give the upgrade step in CHANGELOG.md.
 """
 
 import argparse
-import ast
 import dataclasses
 import importlib
 import inspect
 import json
 import re
 import sys
-import textwrap
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
+import griffe
 import gymnasium as gym
+from griffe import ParameterKind
 from gymnasium.envs.registration import load_env_creator
 
 import rlbook as rl
 from rlbook_tools.cli import make_parser
 
 ROOT = Path(__file__).resolve().parents[1]
-REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", ROOT / "tests" / "compat" / "surface.json"
+SNAPSHOT = ROOT / "tests" / "compat" / "surface.json"
 
 # Members that other parts of the package call, so that they have no underscore, but that users are not offered.
 INTERNAL = {
-    "Agent": {"adams", "conventions", "steady_layers", "take_in", "tensors", "train", "warmup_left"},
-    "MPC": {"costs", "decode", "draw"},
+    "Agent": {"cpu", "cuda", "to", "train"},
+    "Options": {"parse", "replaced", "replaced_hooks", "require_hooks", "schedulable", "settings"},
     "Runner": {"play"},
     "Spaces": {"legal", "plain_features", "require", "suits", "units"},
     "Episodes": {"require", "to_json"},
-    "Adam": {"tensors"},
+    "Adam": {"move_to", "tensors"},
     "Target": {"is_stale", "train"},
+    "RunningMoments": {"assign", "including"},
+    "RewardScaler": {"assign", "including", "scale_for"},
     "Store": {"draw", "filled", "restore", "state"},
     "Stream": {"settings", "to_json"},
-    "Streams": {"heads", "signals", "unscaled"},
+    "Streams": {"forget_batch", "heads", "signals", "unscaled", "update_scalers"},
     "Config": {"agent_class", "seeded", "toml"},
     "Checkpoints": {"newest"},
     "Log": {"flush", "open", "write"},
 }
 
-INTRODUCTION = """# Reference
 
-Everything that rlbook offers, after `import rlbook as rl`. What stands here keeps working in later releases, or the
-changelog gives the upgrade step. Any other name may change. A subclass lists only what it adds.
-[Agents](agents.md) explains the options and hooks. `python tests/surface.py` writes this page from the code.
-"""
+@cache
+def package():
+    return griffe.load("rlbook", search_paths=[ROOT])
+
+
+def source_of(name):
+    """What griffe read of "rl.nets.MLP"."""
+    found = package() if name == "rl" else package()[name.removeprefix("rl.")]
+    return found.final_target if found.is_alias else found
+
+
+def source_of_class(kind):
+    return package()[f"{kind.__module__}.{kind.__name__}".removeprefix("rlbook.")]
+
+
+def docstring(source):
+    return source.docstring.value if source.docstring else ""
 
 
 def modules():
     """The public modules by name. Of the tasks' modules, those are public that have an `__all__`."""
     found = {"rl": rl} | {f"rl.{name}": x for name in rl.__all__ if inspect.ismodule(x := getattr(rl, name))}
-    tasks = {
-        name: importlib.import_module(f"rlbook.envs.tasks.{name}") for name in sorted(rl.envs.tasks.TASKS.values())
-    }
-    return found | {f"rl.envs.tasks.{name}": x for name, x in tasks.items() if hasattr(x, "__all__")}
+    for name in sorted(rl.envs.tasks.TASKS.values()):
+        module = importlib.import_module(f"rlbook.envs.tasks.{name}")
+        if hasattr(module, "__all__"):
+            found[f"rl.envs.tasks.{name}"] = module
+    return found
 
 
 def names():
-    """Each public object by its dotted name, with its module."""
-    found = ((f"{place}.{name}", x, getattr(x, name)) for place, x in modules().items() for name in x.__all__)
-    return {name: (module, value) for name, module, value in found if not inspect.ismodule(value)}
+    """Each public object by its dotted name."""
+    found = {f"{place}.{name}": getattr(x, name) for place, x in modules().items() for name in x.__all__}
+    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
 
 
 def is_code(value):
     return inspect.isclass(value) or inspect.isfunction(value)
 
 
-def docstring(name, module, value):
-    if not is_code(value):
-        return constant_docs(module).get(name.rsplit(".")[-1], "")
-    own = value.__doc__ or ""
-    return "" if own.startswith(f"{value.__name__}(") else inspect.cleandoc(own)  # a dataclass makes one up
-
-
-@cache
-def constant_docs(module):
-    """A constant's docstring is the string under its assignment, in the module or the package that offers it."""
-    path, docs = Path(module.__file__), {}
-    for file in sorted(path.parent.glob("*.py")) if path.stem == "__init__" else [path]:
-        for node, below in pairwise(ast.parse(file.read_text("utf-8")).body):
-            if isinstance(node, ast.Assign) and isinstance(below, ast.Expr) and isinstance(below.value, ast.Constant):
-                docs |= {x.id: below.value.value for x in ast.walk(node.targets[0]) if isinstance(x, ast.Name)}
-    return docs
+def members(source):
+    """A class's public methods and properties as griffe read them, with those of our own base classes."""
+    hidden = set().union(*(INTERNAL.get(base.name, ()) for base in [source, *source.mro()]))
+    found = {name: x.final_target if x.is_alias else x for name, x in source.all_members.items()}
+    public = {name: x for name, x in found.items() if name[0] != "_" and name not in hidden}
+    return {name: x for name, x in public.items() if x.is_function or "property" in x.labels}
 
 
 def parameters(value):
-    """A signature as it is called: "x", "x=1", "*args", "**options", and a lone "*" before keyword-only ones."""
+    """A signature as it is called: "x", "x=1", "*args", "**options", and a lone "*" before keyword-only ones.
+
+    It comes from the running code, which knows an agent's options and the values of named defaults.
+    """
     if getattr(value, "_is_protocol", False) or (inspect.isclass(value) and issubclass(value, Exception)):
         return []
     # Stream's __new__ takes anything, and hides the fields.
     signature = inspect.signature(value.__init__ if dataclasses.is_dataclass(value) else value)
-    shown = []
+    words = []
     for x in signature.parameters.values():
-        if x.kind == x.KEYWORD_ONLY and not any(word.startswith("*") for word in shown):
-            shown.append("*")
+        if x.kind == x.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
         stars = {x.VAR_POSITIONAL: "*", x.VAR_KEYWORD: "**"}.get(x.kind, "")
-        shown.append(stars + x.name + ("" if x.default is x.empty else f"={spelled(x.default)}"))
-    return shown[1:] if shown[:1] in (["self"], ["cls"]) else shown
+        words.append(stars + x.name + ("" if x.default is x.empty else f"={spelled(x.default)}"))
+    return words[1:] if words[:1] in (["self"], ["cls"]) else words
 
 
 def spelled(value):
     return value.__name__ if is_code(value) else repr(value)
-
-
-def members(kind):
-    """A class's methods and properties, with those from the package's own base classes, by name."""
-    own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("rlbook.")]
-    hidden = set().union(*(INTERNAL.get(base.__name__, ()) for base in own))
-    found = {name: getattr(x, "__func__", x) for base in own for name, x in vars(base).items() if name[0] != "_"}
-    return {k: x for k, x in found.items() if k not in hidden and (isinstance(x, property) or inspect.isfunction(x))}
-
-
-def member_doc(kind, name):
-    """Its own docstring, or the nearest base class's of ours. A distribution's methods are those of the protocol."""
-    bases = [*kind.__mro__, *[rl.distributions.Distribution] * (kind.__module__ == "rlbook.distributions")]
-    docs = (getattr(x, name).__doc__ for x in bases if x.__module__.startswith("rlbook.") and name in vars(x))
-    return inspect.cleandoc(next(filter(None, docs), ""))
 
 
 def commands():
@@ -134,31 +126,58 @@ def arguments(parser):
 
 
 def tasks():
-    return {
-        name: load_env_creator(x.entry_point) for name, x in sorted(gym.registry.items()) if x.namespace == "rlbook"
-    }
-
-
-def bootstrap_parser():
-    sys.path.append(str(ROOT))
-    return importlib.import_module("bootstrap").make_parser()
+    specs = {name: x for name, x in sorted(gym.registry.items()) if x.namespace == "rlbook"}
+    return {name: load_env_creator(spec.entry_point) for name, spec in specs.items()}
 
 
 def surface():
     """Each name's parameters. A constant or a property has None. A command's flags count as keyword-only."""
     found = {}
-    for name, (_, value) in names().items():
+    for name, value in names().items():
         found[name] = parameters(value) if is_code(value) else None
-        for member, x in members(value).items() if inspect.isclass(value) else ():
-            found[f"{name}.{member}"] = None if isinstance(x, property) else parameters(x)
+        if inspect.isclass(value):
+            for member, source in members(source_of(name)).items():
+                found[f"{name}.{member}"] = parameters(getattr(value, member)) if source.is_function else None
     found |= {name: parameters(kind.__init__) for name, kind in tasks().items()}
     found["config file"] = ["*", *(f"{key}={default!r}" for key, (_, default) in rl.runs.config.KEYS.items())]
-    for name, parser in ({"rlbook": make_parser(), "bootstrap.py": bootstrap_parser()} | commands()).items():
+
+    sys.path.append(str(ROOT))
+    programs = {"rlbook": make_parser(), "bootstrap.py": importlib.import_module("bootstrap").make_parser()}
+    for name, parser in (programs | commands()).items():
         given = arguments(parser)
         placed = [x.dest + (f"={x.default}" if x.nargs in ("?", "*") else "") for x in given if not x.option_strings]
         flags = [flag + ("" if x.required else f"={x.default}") for x in given for flag in x.option_strings]
         found[name] = [*placed, "*", *flags]
     return found
+
+
+def breaks(old, new):
+    """What a program written for the surface `old` would trip over in `new`."""
+    found = griffe.find_breaking_changes(as_module(old), as_module(new))
+    return [f"{x.obj.name.replace('/', '.')}: {x.kind.value.lower()}" for x in found]
+
+
+def as_module(surface):
+    module = griffe.Module("surface", filepath=SNAPSHOT)
+    for dotted, words in surface.items():
+        name = dotted.replace(".", "/")  # one flat module
+        module[name] = griffe.Attribute(name) if words is None else as_function(name, words)
+    return module
+
+
+def as_function(name, words):
+    found, kind = griffe.Parameters(), ParameterKind.positional_or_keyword
+    for word in words:
+        parameter, _, default = word.partition("=")
+        if word.startswith("**"):
+            found.add(griffe.Parameter(word[2:], kind=ParameterKind.var_keyword, default="{}"))
+        elif word.startswith("*"):
+            kind = ParameterKind.keyword_only
+            if word != "*":
+                found.add(griffe.Parameter(word[1:], kind=ParameterKind.var_positional, default="()"))
+        else:
+            found.add(griffe.Parameter(parameter, kind=kind, default=default if "=" in word else None))
+    return griffe.Function(name, parameters=found)
 
 
 def used_in(source):
@@ -175,91 +194,19 @@ def used_in(source):
     return found
 
 
-def breaks(old, new):
-    """What a program written for the surface `old` would trip over in `new`."""
-    found = [f"{name} is gone" for name in old if name not in new]
-    for name in (name for name in old if name in new and old[name] != new[name]):
-        if None in (old[name], new[name]) or not extends(old[name], new[name]):
-            found.append(f"{name} took {old[name]}, and now takes {new[name]}")
-    return found
+def main():
+    import reference
 
-
-def extends(old, new):
-    """Positions, names and defaults stay, and whatever is new can be left out."""
-    placed = next((index for index, word in enumerate(old) if word.startswith("*")), len(old))
-    kept = all(any(word in (x, x.split("=")[0]) for x in new) for word in old if word != "*")
-    in_place = [word.split("=")[0] for word in old[:placed]] == [word.split("=")[0] for word in new[:placed]]
-    rest = next((word for word in old[placed : placed + 1] if word[1:2].isalpha()), None)  # *args
-    optional = all("=" in word or word.startswith("*") for word in new if word not in old)
-    return kept and in_place and optional and (rest is None or new[placed] == rest)
-
-
-def stub(head, words, doc, indent=""):
-    line = head if words is None else f"{head}({', '.join(words)})"
-    lines = textwrap.wrap(
-        line.replace(" ", "\0").replace(",\0", ", "), 110, subsequent_indent=" " * 8, break_on_hyphens=False
-    )
-    doc = f'"""{doc}{chr(10) * (chr(10) in doc)}"""' if doc else ""
-    return textwrap.indent("\n".join(filter(None, [*lines, textwrap.indent(doc, "    ")])).replace("\0", " "), indent)
-
-
-def entry(name, module, value):
-    short, doc = name.rsplit(".")[-1], docstring(name, module, value)
-    if not inspect.isclass(value):
-        return stub(f"def {short}", parameters(value), doc) if is_code(value) else stub(short, None, doc)
-    listed = [x for _, x in names().values() if inspect.isclass(x)]
-    base = next((x for x in value.__mro__[1:] if x in listed), None)
-    parts = [stub(f"class {short}", parameters(value), doc)]
-    parts[:0] = [f"# A subclass of {base.__name__}"] if base else []
-    for member, x in members(value).items():
-        inherited = members(base).get(member) if base else None
-        if inherited is None or (inspect.isfunction(x) and x.__doc__ and x is not inherited):
-            text = member_doc(value, member)
-            shown = (f"{member}  # a property", None) if isinstance(x, property) else (f"def {member}", parameters(x))
-            parts.append(stub(*shown, text, "    "))
-    return "\n".join(parts)
-
-
-def reference():
-    public, seen = names(), {}
-    index = " · ".join(f"[{place}](#{place.replace('.', '')})" for place in modules())
-    page = [INTRODUCTION, f"{index} · [Tasks](#tasks) · [Commands](#commands)\n"]
-    for place, module in modules().items():
-        page += [f"## {place}\n", inspect.getdoc(module).replace("*", r"\*") + "\n"]
-        own = [name for name in public if name.rpartition(".")[0] == place]
-        again = [name for name in own if is_code(public[name][1]) and public[name][1] in seen]
-        if again:
-            page.append(f"It also has {', '.join(f'`{seen[public[name][1]]}`' for name in again)}.\n")
-        for name in (name for name in own if name not in again):
-            seen |= {public[name][1]: name} if is_code(public[name][1]) else {}
-            page += [f"### {name}\n", f"```python\n{entry(name, *public[name])}\n```\n"]
-    page += ["## Tasks\n", "Give an id to `rl.make`, with any of its keywords.\n"]
-    for name, kind in tasks().items():
-        shown = stub(kind.__name__, parameters(kind.__init__), inspect.cleandoc(kind.__doc__))
-        page += [f"### {name}\n", f"```python\n{shown}\n```\n"]
-    page += ["## Commands\n", "`rlbook --version` prints the version.\n"]
-    for name, parser in commands().items():
-        page += [
-            f"### {name}\n",
-            "| Argument | Meaning |\n|---|---|" if arguments(parser) else "It takes no arguments.",
-        ]
-        for x in arguments(parser):
-            word = " ".join([*x.option_strings, *[x.metavar or x.dest.upper()] * (x.nargs != 0)])
-            notes = [x.help, "required" if x.required and x.option_strings else None]
-            page.append(f"| `{word}` | {'; '.join(filter(None, notes))} |")
-        page.append("")
-    return "\n".join(page)
-
-
-def snapshot(found):
-    lines = (f" {json.dumps(name)}: {json.dumps(words, ensure_ascii=False)}" for name, words in sorted(found.items()))
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-if __name__ == "__main__":
-    broken = breaks(json.loads(SNAPSHOT.read_text("utf-8")) if SNAPSHOT.exists() else {}, surface())
+    present = surface()
+    broken = breaks(json.loads(SNAPSHOT.read_text("utf-8")), present)
     if broken and sys.argv[1:] != ["--break"]:
         advice = "If users gain by it, give the upgrade step in CHANGELOG.md, and pass --break."
         sys.exit("\n".join(["This may break programs that were written against a release:", *broken, advice]))
-    SNAPSHOT.write_text(snapshot(surface()), "utf-8")
-    REFERENCE.write_text(reference(), "utf-8")
+    lines = (f" {json.dumps(name)}: {json.dumps(x, ensure_ascii=False)}" for name, x in sorted(present.items()))
+    SNAPSHOT.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+    for path, text in reference.pages().items():
+        path.write_text(text, "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -26,7 +26,7 @@ def derive(seed: int, purpose: str, *indices: int) -> int:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """Run a block on `count` threads. On one, small networks are fastest and sums keep their order."""
+    """Run a block on `count` threads. On one, small networks are fastest and sums repeat."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

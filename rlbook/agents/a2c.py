@@ -24,7 +24,7 @@ class A2COptions(OnPolicyOptions):
 
 
 class A2C(OnPolicyAgent):
-    """One gradient step on each short batch, with a critic to stand in for the rewards beyond it."""
+    """One gradient step on each short batch, with a critic to stand in for what lies beyond it."""
 
     parallel = True
     options_type = A2COptions

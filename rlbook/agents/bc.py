@@ -34,7 +34,7 @@ class BCOptions(Options):
 
 
 class BC(Agent):
-    """The policy under which recorded actions are most likely: `rl.fit(agent, episodes, epochs)`."""
+    """The policy under which recorded actions are most likely. Train it with `rl.fit`."""
 
     options_type = BCOptions
     options: BCOptions

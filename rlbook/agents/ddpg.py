@@ -22,7 +22,7 @@ from rlbook.trees import Tree
 @dataclass(kw_only=True, frozen=True)
 class DDPGOptions(OffPolicyOptions):
     tau: Annotated[float, Share] = 0.01
-    """τ: the share of the target networks that each step replaces."""
+    """τ: the share of each target network that is replaced when it moves."""
     noise: Literal["gaussian", "ou"] = "gaussian"
     """The exploration noise: "gaussian", or "ou" for Ornstein-Uhlenbeck."""
     noise_std: Annotated[Scheduled, NonNegative] = 0.2

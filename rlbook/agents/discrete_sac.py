@@ -26,7 +26,7 @@ class DiscreteSACOptions(OffPolicyOptions):
     batch_size: int = 64
     capacity: int = 100_000
     tau: Annotated[float, Share] = 0.01
-    """τ: the share of the target critics that each step replaces."""
+    """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
     """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""
     initial_alpha: Annotated[float, Positive] = 1.0

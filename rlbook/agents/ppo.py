@@ -125,7 +125,7 @@ class PPO(OnPolicyAgent):
         return policy_loss.mean() + o.value_weight * value_loss
 
     def _minibatches(self, old: Rollout) -> Iterator[Rollout]:
-        """One epoch. `minibatches` shuffles a flat tuple, whose fields get their names back here."""
+        """One epoch. `minibatches` shuffles a flat tuple, whose fields are named again here."""
         o = self.options
         inputs, *others = old
         for rows in self.minibatches((*inputs, *others), o.minibatch_size, o.sequence_length):

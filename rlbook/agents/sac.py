@@ -32,7 +32,7 @@ VALUE_DRAWS = 128
 class SACOptions(OffPolicyOptions):
     lr: Scheduled = 2e-3
     tau: Annotated[float, Share] = 0.01
-    """τ: the share of the target critics that each step replaces."""
+    """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
     """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""
     initial_alpha: Annotated[float, Positive] = 0.1

@@ -23,7 +23,7 @@ from rlbook.trees import Tree
 class TD3Options(OffPolicyOptions):
     lr: Scheduled = 2e-3
     tau: Annotated[float, Share] = 0.02
-    """τ: the share of the target networks that each step of the actor replaces."""
+    """τ: the share of each target network that is replaced when it moves."""
     noise_std: Annotated[Scheduled, NonNegative] = 0.2
     """σ of the exploration noise, for actions on [−1, 1]."""
     target_noise_std: Annotated[float, NonNegative] = 0.2
@@ -41,7 +41,7 @@ class TD3Options(OffPolicyOptions):
 
 
 class TD3(OffPolicyAgent):
-    """DDPG with three cures for overestimation: twin critics, a noisy target, and a slower actor."""
+    """DDPG with three cures for overestimation: twin critics, a noisy target, a slower actor."""
 
     options_type = TD3Options
     options: TD3Options

@@ -102,11 +102,11 @@ class ActorCritic(nn.Module):
         return self.critic(vector).squeeze(-1)
 
     def next_value(
-        self, next_features: Tensor, features: Tensor, memory: Tensor | None = None, *first: Tensor
+        self, next_features: Tensor, features: Tensor, memory: Tensor | None = None, *_: Tensor
     ) -> Tensor:
         """V(s'). A recurrent model still remembers s, even where the episode was cut off there."""
         if self.memory is not None:
-            _, _, memory = self.embed(features, memory)
+            memory = self.embed(features, memory)[-1]
         return self.value(next_features, memory)
 
     def hidden(self, features: Tensor, memory: Tensor | None = None) -> Tensor:

@@ -49,7 +49,7 @@ class Dynamics(nn.Module):
         return obs.float() + change, reward, termination_logit.sigmoid()
 
     def loss(self, rows: Batch) -> dict[str, Tensor]:
-        """For each row, squared errors in standardised units, and the termination's cross-entropy."""
+        """By row, squared errors in standardised units, and the termination's cross-entropy."""
         standardized, termination_logit = self._predict(rows.obs, rows.action)
         target = (_targets(rows) - self.targets.mean) / (self.targets.var + 1e-12).sqrt()
         error = (standardized - target.float()).square()

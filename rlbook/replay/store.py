@@ -116,7 +116,7 @@ class Store:
         )
 
     def _make_room(self, rows: Arrays) -> None:
-        """The arrays double until they reach `slots`, so a large capacity costs nothing at first."""
+        """The arrays double until they reach `slots`, so a large capacity is free at first."""
         arrays = self.arrays or {name: array[:0] for name, array in rows.items()}
         needed = min(self.written + len(rows["reward"]), self.slots)
         if len(arrays["reward"]) >= needed:

@@ -66,7 +66,7 @@ class Discriminator(Stream):
         self.optimizer = Adam(self.net.parameters(), self.lr)
 
     def inputs(self, batch: Batch) -> Tensor:
-        """(s, a) for each row. In the absorbing state all actions are the same, so it shows none."""
+        """(s, a) for each row. In the absorbing state all actions are alike, so it shows none."""
         state = self.spaces.features(batch.obs).float()
         action = self.spaces.action_features(batch.action)
         if self.absorbing:

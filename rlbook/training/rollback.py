@@ -18,7 +18,7 @@ from rlbook.training.stale_parts import require_no_stale_parts
 
 
 class Snapshot:
-    """Copies of many small tensors, taken in one call per dtype: a call costs more than its copy."""
+    """Copies of many small tensors, in one call per dtype: a call costs more than its copying."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         groups: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
@@ -41,7 +41,7 @@ class Snapshot:
 
 
 class Rollback:
-    """Makes an update all or nothing: an error, an interrupt or a NaN leaves the agent as it was."""
+    """Makes an update all or nothing: after an error, Ctrl-C or a NaN, the agent is as it was."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent

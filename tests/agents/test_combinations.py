@@ -31,8 +31,8 @@ def test_the_first_minibatch_has_the_log_probabilities_that_were_drawn_from(kind
         return rl.losses.clipped_surrogate(ratio, advantage, clip)
 
     class Watched(recording(kind)):
-        def minibatches(self, data, *rest):  # the ratio is taken against data[-4], the old log-probabilities
-            self.gap = (sum(data[-4]) - self.batch.extras["log_prob"]).abs().max()
+        def minibatches(self, data, *rest):  # the ratio is taken against data[-5], the old log-probabilities
+            self.gap = (data[-5] - self.batch.extras["log_prob"]).abs().max()
             return super().minibatches(data, *rest)
 
     own = {"policy_loss": policy_loss, "epochs": 2, "minibatch_size": 12, "sequence_length": memory and 4}

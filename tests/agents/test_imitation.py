@@ -64,7 +64,7 @@ def test_cloning_takes_images_masks_and_conditional_actions_and_its_hook():
 
 @pytest.mark.parametrize(("form", "paid"), [("positive", np.log(4)), ("negative", np.log(0.75)), ("logit", np.log(3))])
 def test_each_form_by_hand(form, paid):
-    close(Discriminator(None, form=form).pay(torch.tensor(3.0).log()), paid)
+    close(Discriminator(None, form=form).reward_from(torch.tensor(3.0).log()), paid)
 
 
 def test_the_discriminator_finds_the_ratio_of_the_two_densities():
@@ -184,7 +184,10 @@ class Mean(Line):
         (lambda: rl.PPO(Absorbing(Scripted()), rewards={"x": Discriminator(recorded(Scripted()))}), "same wrappers"),
         (lambda: rl.PPO(Scripted(), rewards={"x": Discriminator(None, form="logits")}), "Did you mean 'logit'"),
         (lambda: rl.PPO(Scripted(), rewards={"x": Discriminator(recorded(Scripted()), absorbing=True)}), "Wrap it"),
-        (lambda: rl.PPO(Scripted(), rewards={"x": Discriminator(None, lr=rl.schedules.Linear(1, 0, 9))}), "a number"),
+        (
+            lambda: rl.PPO(Scripted(), rewards={"x": Discriminator(None, lr=rl.schedules.Linear(1, 0, 9))}),
+            "lr must be a finite number",
+        ),
         (lambda: rl.DQN(Scripted(), rewards={"x": RND()}), "one critic"),
         (lambda: rl.DQN(Scripted(), rewards={"x": Component("x")}), "no reward components"),
         (lambda: rl.DQN(Scripted(), rewards={}, n_step=3), "n_step=1"),

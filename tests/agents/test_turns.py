@@ -87,7 +87,8 @@ def test_the_first_minibatch_has_the_log_probabilities_that_were_drawn_from(kind
 
     class Watched(recording(kind)):
         def minibatches(self, data, *rest):
-            self.gap = (sum(data[-4]) - self.batch.extras["log_prob"]).abs().max()
+            old = data[-5] if data[-4] is None else sum(data[-4])  # the old log-probabilities, whole or by key
+            self.gap = (old - self.batch.extras["log_prob"]).abs().max()
             return super().minibatches(data, *rest)
 
     hooks = {"policy_loss": policy_loss, "clip_per_key": per_key, "epochs": 2}
@@ -232,7 +233,7 @@ def training(env, **options):
         (lambda: rl.PPO(Relay(), rewards={"x": OwnReward("ask")}), "Did you mean 'ask_0'"),
         (lambda: rl.PPO(Scripted(), critic_per_substep=True), "needs an env with actors"),
         (lambda: own_rewards(Scripted(Box(0, 1))), "need an env with actors"),
-        (lambda: training(Relay(by_actor=False), rewards=own_rewards(Relay())), "pays only the team"),
+        (lambda: training(Relay(by_actor=False), rewards=own_rewards(Relay())), "rewards only the team"),
     ],
 )
 def test_what_cannot_work_is_refused(call, message):

@@ -6,6 +6,7 @@ import shutil
 
 import nbformat
 import pytest
+import reference
 import safetensors
 import safetensors.torch
 import surface
@@ -64,13 +65,13 @@ def test_the_snapshot_tells_a_break_from_an_addition(new, fine):
 
 
 def test_every_public_name_is_documented():
-    names = surface.names()
-    assert not [name for name, found in names.items() if not surface.docstring(name, *found)]
-    assert surface.REFERENCE.read_text("utf-8") == surface.reference(), AGAIN
+    assert not [name for name in surface.names() if not surface.docstring(surface.source_of(name))]
+    for path, text in reference.pages().items():
+        assert path.read_text("utf-8") == text, AGAIN
 
 
 def test_one_name_means_one_thing():
-    found = {(name.rsplit(".")[-1], x) for name, (_, x) in surface.names().items() if surface.is_code(x)}
+    found = {(name.rsplit(".")[-1], x) for name, x in surface.names().items() if surface.is_code(x)}
     assert len(found) == len(dict(found))
 
 

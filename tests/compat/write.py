@@ -2,7 +2,7 @@
 
     python tests/compat/write.py
 
-Run it for a release that changes a format. Leave earlier folders as they are: tests/compat/test_compat.py opens them all.
+Run it for a release that changes a format. Leave earlier folders as they are: test_compat.py opens them all.
 """
 
 import json

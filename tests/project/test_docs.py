@@ -1,12 +1,11 @@
 """The docs say what the code does."""
 
-import inspect
 import re
 from dataclasses import fields
-from operator import attrgetter
 from pathlib import Path
 
 import pytest
+import reference
 from helpers import LEARNERS
 from mishaps import cells, notebook
 
@@ -14,32 +13,18 @@ import rlbook as rl
 from rlbook_tools.grader import grade
 
 PAGE = (Path(__file__).parents[2] / "docs" / "agents.md").read_text(encoding="utf-8")
-ROWS = [[cell.strip() for cell in line.strip("|").split("|")] for line in PAGE.splitlines() if line.startswith("| ")]
 
 
 @pytest.mark.parametrize("kind", [*LEARNERS, rl.BC, rl.MPC])
-def test_every_option_is_listed_and_every_hook_has_its_row(kind):
-    for option in fields(kind.options_type):
-        assert f"`{option.name}`" in PAGE
-        if "hook" in option.metadata:
-            _, arguments, agents, default = next(row for row in ROWS if row[0] == f"`{option.name}`" and len(row) == 4)
-            assert arguments.strip("`").split(", ") == list(inspect.signature(option.default).parameters)
-            assert kind.__name__ in agents.split(", ")
-            assert attrgetter(default.strip("`").removeprefix("rl."))(rl) is option.default
+def test_every_option_has_a_meaning_at_its_field_and_a_table(kind):
+    assert not [option.name for option in fields(kind.options_type) if not reference.meaning(kind, option.name)]
+    assert re.search(rf"<!-- options of [\w ]*\b{kind.__name__}\b", PAGE)
 
 
-@pytest.mark.parametrize("kind", [*LEARNERS, rl.BC, rl.MPC])
-def test_the_tables_give_the_real_defaults(kind):
-    start = next(index for index, row in enumerate(ROWS) if row[0] == "Option" and kind.__name__ in row)
-    column, words = ROWS[start].index(kind.__name__), {"None": None, "True": True, "False": False, "∞": float("inf")}
-    words['`"tanh"`'] = "tanh"
-    for row in ROWS[start + 1 :]:
-        if not row[0].startswith("`"):
-            break
-        for name, shown in zip(row[0].split(", "), row[column].split(", "), strict=bool(row[column])):
-            if shown:
-                value = words[shown] if shown in words else float(shown.replace(",", ""))
-                assert getattr(kind.options_type, name.strip("` *")) == value, name
+def test_a_table_of_options_has_each_agents_default():
+    rows = reference.option_table(["A2C", "PPO"]).splitlines()
+    assert r"| `lr` \* | 0.001 | 0.0003 | Adam's learning rate. |" in rows
+    assert "| `epochs` |  | 10 | Passes over each batch. |" in rows
 
 
 def example(page, language, index=0):
@@ -71,3 +56,12 @@ def test_the_example_private_exercises_grade(tmp_path):
     (tmp_path / "one.ipynb").write_bytes(notebook([*cells(), answer]))
     grades = grade(tmp_path / "one.ipynb", "04", tmp_path / "out", private=[tmp_path / "private.py"])
     assert grades.results[0].total == grades.most == 9
+
+
+def test_the_example_with_options_of_its_own_trains_and_refuses():
+    exec(example("agents.md", "python", 1), found := {"rl": rl})
+    env = rl.make("CartPole-v1", 2)
+    history = rl.train(found["MarginDQN"](env, seed=0, warmup=8), env, 16, progress=False)
+    assert len(history["value_loss"]) == 2
+    with pytest.raises(ValueError, match="margin must be"):
+        found["MarginDQN"](env, margin=-1)

@@ -28,13 +28,20 @@ def test_importing_loads_no_notebook_tools():
     assert python("-c", code).strip() == "set()"
 
 
+def test_importing_loads_the_core_alone():
+    loaded = python("-c", "import sys, rlbook; print(*sys.modules)").split()
+    later = ("course", "diagnosis", "logs", "plots", "records", "runs", "studies", "widgets", "envs.tasks.")
+    assert not [name for name in loaded if name.startswith(("rlbook_tools", *(f"rlbook.{x}" for x in later)))]
+
+
 def test_a_first_check_does_not_wait_for_scipy():
     code = "import sys; from rlbook.course.exercise import find; find('gae'); print('scipy' in sys.modules)"
     assert python("-c", code).strip() == "False"
 
 
 def test_grading_and_recalling_do_not_wait_for_nbformat():
-    code = "import sys, rlbook_tools.cli, rlbook_tools.grader, rlbook.course.saved_answers; print('nbformat' in sys.modules)"
+    modules = "rlbook_tools.cli, rlbook_tools.grader, rlbook.course.saved_answers"
+    code = f"import sys, {modules}; print('nbformat' in sys.modules)"
     assert python("-c", code).strip() == "False"
 
 

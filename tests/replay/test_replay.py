@@ -244,3 +244,23 @@ def test_an_error_that_is_not_finite_leaves_the_priorities():
     with pytest.raises(FloatingPointError):
         replay.reprioritize(torch.arange(2), torch.tensor([5, torch.nan]))
     close(replay.tree.leaves - FLOOR, (1, 2))
+
+
+@pytest.mark.parametrize("horizon", [1, 3, 7])
+def test_a_row_keeps_its_extras_and_its_place_in_its_episode(horizon):
+    def act(obs, memory, *, explore):
+        time = torch.zeros(len(obs), 1) if memory is None else memory  # the runner clears it with each episode
+        return torch.zeros(len(obs), dtype=torch.long), time + 1, {"time": time[:, 0]}
+
+    runner, replay = rl.Runner(rl.make("CartPole-v1", 3), seed=0), rl.replay.Replay(50)
+    for _ in range(42 // horizon):
+        replay.add(runner.collect(act, horizon))
+    slot = torch.arange(50)
+    episode, step = replay.place(slot)
+    assert step.tolist() == replay.extras(slot)["time"].tolist() and step.max() > 5
+    assert len(set(zip(episode.tolist(), step.tolist(), strict=True))) == 50
+
+    rows = replay.read(slot.numpy())
+    follows = (episode[:, None] == episode) & (step[:, None] + 1 == step)
+    before, after = follows.nonzero().T
+    assert len(before) > 35 and torch.equal(rows.next_obs[before], rows.obs[after])

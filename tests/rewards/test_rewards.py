@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -112,8 +111,8 @@ def test_agents_do_not_share_a_stream_and_a_failed_update_restores_it():
     before = snapshot(b)
     rl.train(a, Scripted(), 32, progress=False)
     assert same(snapshot(b), before) and not list(stream.parameters())
-    before, a.rewards.named["flat"].learn = snapshot(a), lambda batch, rng: {"loss": np.nan}
-    with pytest.raises(FloatingPointError, match="flat/loss"):
+    before, a.rewards.named["flat"].learn = snapshot(a), lambda batch, rng: 1 / 0
+    with pytest.raises(ZeroDivisionError):
         rl.train(a, Scripted(), 16, progress=False)
     assert same(snapshot(a), before) and any("rewards.streams.1.optimizer" in name for name in before)
 
@@ -156,7 +155,7 @@ def test_components_reach_the_batch_from_any_vector_env(mode):
         (Counter(), {"x": RND}, "must be a stream"),
         (Counter(), RND(), "must name its streams"),
         (Counter(), {"env": None}, "nothing to learn from"),
-        (Counter(), {"x": type("Odd", (Stream,), {"reward": lambda self, batch: batch.reward[0]})()}, "paid shape"),
+        (Counter(), {"x": type("Odd", (Stream,), {"reward": lambda self, batch: batch.reward[0]})()}, "gave shape"),
     ],
 )
 def test_bad_streams(env, streams, message):

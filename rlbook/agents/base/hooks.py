@@ -37,7 +37,7 @@ def hook(default: Equation, *, like: str | None = None, over_actions: bool = Fal
 
 
 class Hook:
-    """A user's function in place of an equation. It names the mistakes that would pass in silence."""
+    """A user's function in place of an equation. It names mistakes that would pass in silence."""
 
     def __init__(self, name: str, function: Equation, declared: Declaration) -> None:
         self.name = name

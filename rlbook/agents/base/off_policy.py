@@ -37,7 +37,7 @@ class OffPolicyOptions(Options):
     hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
     """The widths of the dense layers."""
     lr: Annotated[Scheduled, Positive] = 1e-3
-    """Adam's learning rate, for all that learns."""
+    """Adam's learning rate."""
     gamma: Annotated[float, Fraction] = 0.99
     """γ: the discount."""
     normalize_obs: bool = True

@@ -136,7 +136,7 @@ class OnPolicyAgent(Agent):
     @torch.no_grad()
     @in_eval_mode
     def inspect(self, obs: Tree, memory: Tensor | None = None) -> dict[str, Tensor]:
-        """What `rl.play` shows: values, chances of discrete actions, and the critic's last layer."""
+        """What `rl.play` shows: values, discrete actions' chances, and the critic's last layer."""
         features = self.encode(obs)
         shown = {}
         for name, value in self.values(obs, memory).items():

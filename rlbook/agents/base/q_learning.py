@@ -28,7 +28,7 @@ class QLearningOptions(OffPolicyOptions):
     epsilon: Annotated[Scheduled, Fraction] = Linear(1.0, 0.05, 10_000)
     """ε: the chance of a uniform action."""
     tau: Annotated[float, Share] = 1.0
-    """τ: the share of the target network that each of its moves replaces."""
+    """τ: the share of each target network that is replaced when it moves."""
     target_period: Annotated[int | None, Count] = None
     """Transitions between the target's moves. None is 100 if `tau` is 1, and otherwise 1."""
     n_step: Annotated[int, Count] = 1

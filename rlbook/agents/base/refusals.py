@@ -52,7 +52,8 @@ def refuse_option_as_attribute(owner: str, options: Options, name: str, value: o
     if name in options.schedulable():
         fix = f"Call agent.set_options({name}={value!r})."
     else:
-        fix = f"Give it when you build the agent, or save it and call rl.load(path, {name}={value!r})."
+        load = f"rl.load(path, {name}={value!r})"
+        fix = f"Give it when you build the agent, or save it and call {load}."
     raise AttributeError(f"{owner} would ignore agent.{name}. {fix}")
 
 
