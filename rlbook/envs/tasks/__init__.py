@@ -1,8 +1,12 @@
-"""The small tasks of the later chapters. Each needs one feature of an agent, and is registered as rlbook/NAME-v0."""
+"""The small tasks of the later chapters.
+
+Each needs one feature of an agent, and is registered as rlbook/NAME-v0.
+"""
 
 import gymnasium as gym
 
-# name: module. Each task ends or truncates its own episodes.
+# Each task's class, and the module that holds it. They are registered without a time limit, since
+# each ends or truncates its own episodes.
 TASKS = {
     "Maze": "maze",
     "Snake": "snake",

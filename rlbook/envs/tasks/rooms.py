@@ -1,7 +1,6 @@
 """Six rooms with one reward, too far away for chance to find. Chapter 16 explores them."""
 
 from collections import deque
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +11,9 @@ from rlbook.envs.tasks import drawing
 
 __all__ = ["Rooms"]
 
+Place = tuple[int, int]
+
+# S is the start, G the goal, # a wall, and t the room with the TV.
 PLAN = (
     "S..#ttt#...",
     "...#ttt....",
@@ -21,8 +23,8 @@ PLAN = (
     ".......#...",
     "G..#.......",
 )
-MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
-SCREENS = (drawing.ORANGE, drawing.PURPLE, drawing.SKY, drawing.YELLOW, drawing.RED)
+MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
+CHANNEL_COLORS = (drawing.ORANGE, drawing.PURPLE, drawing.SKY, drawing.YELLOW, drawing.RED)
 
 
 class Rooms(gym.Env):
@@ -30,13 +32,16 @@ class Rooms(gym.Env):
 
     Observation  (row, column, channel).
     Actions      up, right, down, left. A move into a wall changes nothing.
-    Reward       1 on reaching the goal, which ends the episode, and otherwise 0. It is truncated at `max_steps`.
+    Reward       1 on reaching the goal, which ends the episode, and otherwise 0. It is truncated at
+                 `max_steps`.
 
-    With `channels` above 0, the second room has a noisy TV. At each step that ends in that room, the channel is drawn
-    afresh from 1 to `channels`. Everywhere else it is 0. The TV changes neither moves nor rewards.
+    With `channels` above 0, the second room has a noisy TV. At each step that ends in that room,
+    the channel is drawn afresh from 1 to `channels`. Everywhere else it is 0. The TV changes
+    neither moves nor rewards.
 
-    For plots, shaping and exact solutions: `walls` and `tv_room` are masks [row, column], `distance` holds the fewest
-    steps to the goal (0 in walls), and `successor[row, column, action]` the place that a move leads to.
+    For plots, shaping and exact solutions: `walls` and `tv_room` are masks [row, column],
+    `distance` holds the fewest steps to the goal (0 in walls), and `successor[row, column, action]`
+    the place that a move leads to.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
@@ -44,47 +49,42 @@ class Rooms(gym.Env):
     def __init__(
         self, channels: int = 0, max_steps: int = 90, render_mode: str | None = None
     ) -> None:
-        self.channels, self.max_steps = (
-            whole_number("channels", channels, least=0),
-            whole_number("max_steps", max_steps),
-        )
-        if render_mode not in (None, "rgb_array"):
-            raise ValueError(f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
-        self.render_mode = render_mode
+        self.channels = whole_number("channels", channels, least=0)
+        self.max_steps = whole_number("max_steps", max_steps)
+        self.render_mode = drawing.checked_render_mode(render_mode)
+
         plan = np.array([list(row) for row in PLAN])
-        self.walls, self.tv_room = plan == "#", plan == "t"
-        self.start, self.goal = (tuple(np.argwhere(plan == mark)[0].tolist()) for mark in "SG")
-        self.successor = np.array(
-            [
-                [self._moves(row, column) for column in range(len(PLAN[0]))]
-                for row in range(len(PLAN))
-            ]
-        )
-        self.distance = self._distances()
+        self.walls = plan == "#"
+        self.tv_room = plan == "t"
+        self.start = _place_of("S", plan)
+        self.goal = _place_of("G", plan)
+        self.successor = _successors(self.walls)
+        self.distance = _distances(self.successor, self.goal)
         self.observation_space = MultiDiscrete([*plan.shape, self.channels + 1])
         self.action_space = Discrete(len(MOVES))
-        self.place, self.channel, self.time = self.start, 0, 0
+
+        self.place = self.start
+        self.channel = 0
+        self.time = 0
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | None = None, options: dict | None = None
     ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.place, self.time = self.start, 0
+        self.place = self.start
+        self.time = 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         if not 0 <= action < len(MOVES):
             raise ValueError(f"The action must be 0, 1, 2 or 3, not {action!r}.")
-        self.place = tuple(self.successor[(*self.place, action)].tolist())
+        row, column = self.place
+        self.place = tuple(self.successor[row, column, action].tolist())
+
         self.time += 1
         arrived = self.place == self.goal
-        return (
-            self._observe(),
-            float(arrived),
-            arrived,
-            not arrived and self.time >= self.max_steps,
-            {},
-        )
+        truncated = not arrived and self.time >= self.max_steps
+        return self._observe(), float(arrived), arrived, truncated, {}
 
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:
@@ -94,34 +94,58 @@ class Rooms(gym.Env):
         for wall in np.argwhere(self.walls).tolist():
             board.fill(wall, drawing.WALL)
         if self.channels:
-            for cell in np.argwhere(self.tv_room).tolist():
-                board.fill(
-                    cell, SCREENS[self.channel % len(SCREENS)] if self.channel else drawing.SHADE
-                )
-            board.label(np.argwhere(self.tv_room)[1].tolist(), f"TV {self.channel or ''}".strip())
+            self._draw_tv_room(board)
         board.square(self.goal, drawing.GREEN)
         board.disc(self.place, drawing.BLUE)
         return board.picture()
 
+    def _draw_tv_room(self, board: drawing.Board) -> None:
+        if self.channel:
+            color = CHANNEL_COLORS[self.channel % len(CHANNEL_COLORS)]
+            label = f"TV {self.channel}"
+        else:
+            color = drawing.SHADE
+            label = "TV"
+        cells = np.argwhere(self.tv_room).tolist()
+        for cell in cells:
+            board.fill(cell, color)
+        board.label(cells[1], label)  # in the middle of the room's top row
+
     def _observe(self) -> np.ndarray:
-        watching = self.channels and self.tv_room[self.place]
-        self.channel = int(self.np_random.integers(self.channels)) + 1 if watching else 0
+        """In the TV's room, this draws a new channel."""
+        if self.channels and self.tv_room[self.place]:
+            self.channel = int(self.np_random.integers(self.channels)) + 1
+        else:
+            self.channel = 0
         return np.array([*self.place, self.channel])
 
-    def _moves(self, row: int, column: int) -> list[tuple[int, int]]:
-        height, width = self.walls.shape
-        ahead = [(row + down, column + right) for down, right in MOVES]
-        return [
-            (r, c) if 0 <= r < height and 0 <= c < width and not self.walls[r, c] else (row, column)
-            for r, c in ahead
-        ]
 
-    def _distances(self) -> np.ndarray:
-        distance, frontier = np.zeros(self.walls.shape, int), deque([self.goal])
-        while frontier:
-            here = frontier.popleft()
-            for place in map(tuple, self.successor[here].tolist()):
-                if place != self.goal and not distance[place]:
-                    distance[place] = distance[here] + 1
-                    frontier.append(place)
-        return distance
+def _place_of(mark: str, plan: np.ndarray) -> Place:
+    row, column = np.argwhere(plan == mark)[0].tolist()
+    return row, column
+
+
+def _successors(walls: np.ndarray) -> np.ndarray:
+    """Where each move leads from each cell: [row, column, action, 2]."""
+    height, width = walls.shape
+    floor = {place for place in np.ndindex(height, width) if not walls[place]}
+    successor = np.zeros((height, width, len(MOVES), 2), int)
+    for row, column in np.ndindex(height, width):
+        for action, (down, right) in enumerate(MOVES):
+            ahead = (row + down, column + right)
+            successor[row, column, action] = ahead if ahead in floor else (row, column)
+    return successor
+
+
+def _distances(successor: np.ndarray, goal: Place) -> np.ndarray:
+    """By a breadth-first search from the goal, which works since every move can be undone."""
+    distance = np.zeros(successor.shape[:2], int)
+    frontier = deque([goal])
+    while frontier:
+        here = frontier.popleft()
+        for place in map(tuple, successor[here].tolist()):
+            is_new = place != goal and distance[place] == 0
+            if is_new:
+                distance[place] = distance[here] + 1
+                frontier.append(place)
+    return distance

@@ -55,6 +55,11 @@ def test_a_bad_setting_is_named(kind, settings):
         kind(**settings)
 
 
+@pytest.mark.parametrize("kind", [Muster, Beacon, Altitude])
+def test_a_size_may_be_a_whole_float(kind):
+    assert kind(size=5.0).observation_space == kind(size=5).observation_space
+
+
 @pytest.mark.parametrize(
     ("kind", "action"), [(Muster, {"function": 0, "pixel": 36}), (Beacon, -1), (Pairs, 21), (Altitude, 6)]
 )
