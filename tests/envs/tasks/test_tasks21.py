@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from rlbook.envs.tasks import lane
-from rlbook.envs.tasks.lane import Lane, curvature, driver
+from rlbook.envs.tasks import road
+from rlbook.envs.tasks.lane import Lane, driver
+from rlbook.envs.tasks.road import curvature
 
 STRAIGHT = 3
 
@@ -26,7 +27,7 @@ def drive(env, policy, seed):
 
 @pytest.fixture
 def straight_road(monkeypatch):
-    monkeypatch.setattr(lane, "WAVES", ((0, 1), (0, 1)))
+    monkeypatch.setattr(road, "WAVES", ((0, 1), (0, 1)))
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
