@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from rlbook.history import History, Series
-from rlbook.plots.canvas import COLORS, axes
+from rlbook.plots.canvas import labeled_axes, nth_color, nth_dashes
 from rlbook.studies import Study
 
 LABELS = {
@@ -19,7 +19,6 @@ LABELS = {
     "alpha": "α",
     "epsilon": "ε",
 }
-DASHES = ("-", "--", "-.", ":")  # a second cue beside colour
 
 
 def label_of(metric: str) -> str:
@@ -27,37 +26,42 @@ def label_of(metric: str) -> str:
 
 
 def step_axes(metric: str, ax: Axes | None = None) -> Axes:
-    ax = ax or axes("", "")
-    ax.set(xlabel=ax.get_xlabel() or "env steps", ylabel=ax.get_ylabel() or label_of(metric))
+    """Axes for a metric against env steps, which are written as in 20k."""
+    ax = labeled_axes(ax, "env steps", label_of(metric))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     return ax
 
 
 def trend(series: Series) -> Series:
     """A running mean over a twenty-fifth of the run."""
-    return series.smoothed(int(series.steps.max(initial=0)) // 25 + 1)
+    steps = int(series.steps.max(initial=0))
+    return series.smoothed(steps // 25 + 1)
 
 
 def as_stored(series: Series, stretch: float) -> Series:
-    """Averaged over the same stretches as a study's curves, or it would seem noisier than they are, and ahead."""
-    return series.binned(np.arange(stretch, series.steps[-1] + stretch, stretch))
+    """The means over each `stretch` of steps, as a study stores its curves.
+
+    Smoothed in any other way, a run would seem noisier than the study's runs, and ahead of them.
+    """
+    ends = np.arange(stretch, series.steps[-1] + stretch, stretch)
+    return series.binned(ends)
 
 
 def curves(
     runs: History | Mapping[str, History], metric: str = "episode_return", *, ax: Axes | None = None
 ) -> Axes:
     """A running mean of `metric`, for one history or for several by name."""
-    named = {"": runs} if isinstance(runs, History) else runs
-    if not isinstance(named, Mapping) or not all(
-        isinstance(history, Mapping) for history in named.values()
-    ):
+    histories = {"": runs} if isinstance(runs, History) else runs
+    is_mapping = isinstance(histories, Mapping)
+    if not is_mapping or not all(isinstance(x, Mapping) for x in histories.values()):
         raise ValueError(
-            f"curves takes a history, or a dict of them by name, not {runs!r}. rl.read_history reads one."
+            f"curves takes a history, or a dict of them by name, not {runs!r}. "
+            "rl.read_history reads one."
         )
     ax = step_axes(metric, ax)
-    for index, (name, history) in enumerate(named.items()):
+    for index, (name, history) in enumerate(histories.items()):
         line = trend(history[metric])
-        ax.plot(line.steps, line.values, label=name or None, linestyle=DASHES[index % 4])
+        ax.plot(line.steps, line.values, label=name or None, linestyle=nth_dashes(index))
     return ax
 
 
@@ -69,44 +73,46 @@ def bands(
     own: History | Mapping[str, History] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each arm's mean over seeds, in a band from its lowest seed to its highest, behind your `own` runs."""
+    """Each arm's mean over seeds, in a band from its lowest seed to its highest.
+
+    `arms` picks some of the study's. `own` is a history of yours, or several by name, to draw in
+    black in front of them.
+    """
     ax = step_axes(metric, ax)
     for arm in arms or study.arms:
         steps, values = study.curves(arm, metric)
         index = study.arms.index(arm)  # so an arm keeps its colour in every figure
-        color = COLORS[index % 6]
+        color = nth_color(index)
+        label = f"{arm} ({len(values)} seeds)"
         ax.fill_between(steps, values.min(0), values.max(0), color=color, alpha=0.18, linewidth=0)
-        ax.plot(
-            steps,
-            values.mean(0),
-            color=color,
-            linestyle=DASHES[index % 4],
-            label=f"{arm} ({len(values)} seeds)",
-        )
-    for index, (name, history) in enumerate(
-        ({"your run": own} if isinstance(own, History) else own or {}).items()
-    ):
-        if len(series := history[metric]):
-            line = as_stored(series, steps[0])
-            ax.plot(
-                line.steps,
-                line.values,
-                color="black",
-                linewidth=1.2,
-                linestyle=DASHES[index % 4],
-                label=name,
-            )
+        ax.plot(steps, values.mean(0), color=color, linestyle=nth_dashes(index), label=label)
+
+    if isinstance(own, History):
+        _draw_own_runs(ax, {"your run": own}, metric, stretch=steps[0])
+    elif own:
+        _draw_own_runs(ax, own, metric, stretch=steps[0])
     return ax
+
+
+def _draw_own_runs(ax: Axes, runs: Mapping[str, History], metric: str, stretch: float) -> None:
+    for index, (name, history) in enumerate(runs.items()):
+        series = history[metric]
+        if not len(series):
+            continue
+        line = as_stored(series, stretch)
+        dashes = nth_dashes(index)
+        ax.plot(line.steps, line.values, color="black", linewidth=1.2, linestyle=dashes, label=name)
 
 
 def scores(study: Study, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A dot for each seed's score, and a bar at each arm's mean."""
-    ax = ax or axes("", "")
     label = "evaluation return" if metric is None else f"mean {label_of(metric)}"
-    ax.set(xlabel=ax.get_xlabel() or "arm (a dot per seed)", ylabel=ax.get_ylabel() or label)
+    ax = labeled_axes(ax, "arm (a dot per seed)", label)
     for index, arm in enumerate(study.arms):
-        values, color = study.scores(arm, metric), COLORS[index % 6]
-        ax.scatter(index + np.linspace(-0.15, 0.15, len(values)), values, color=color, s=22)
+        values = study.scores(arm, metric)
+        color = nth_color(index)
+        spread = np.linspace(-0.15, 0.15, len(values))  # so that equal scores do not overlap
+        ax.scatter(index + spread, values, color=color, s=22)
         ax.hlines(values.mean(), index - 0.28, index + 0.28, color=color)
     ax.set_xticks(range(len(study.arms)), study.arms, fontsize=9)
     return ax

@@ -1,0 +1,106 @@
+"""One episode as an animation, with an inspector for each step."""
+
+import html
+import io
+import math
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from rlbook.plots.canvas import Picture, display_picture
+from rlbook.widgets.view import view_of
+
+# The animation that a saved notebook keeps.
+ANIMATION_FRAMES = 60
+ANIMATION_COLORS = 16
+
+WIDGET_FPS = 15  # it skips steps to stay near this, since each frame is a round trip to the kernel
+
+StepFacts = dict[str, Any]
+"""What the inspector shows of a step: numbers and arrays by name. An agent may add its own."""
+
+
+class Playback:
+    """What `play` returns.
+
+    `frames[t]` is a PNG of what the agent faced at `steps[t]`, and `ending` one of the outcome.
+    """
+
+    def __init__(self, title: str, frames: list[bytes], steps: list[StepFacts], fps: float) -> None:
+        self.title = title
+        self.frames = frames[:-1]
+        self.ending = frames[-1]
+        self.steps = steps
+        self.fps = fps
+        self.total = steps[-1]["return so far"]
+
+    def animation(self) -> bytes:
+        """An animated PNG of the episode, thinned to stay small."""
+        stride = math.ceil(len(self.frames) / ANIMATION_FRAMES)
+        kept = [*self.frames[::stride], self.ending]
+        images = [Image.open(io.BytesIO(png)).convert("RGB") for png in kept]
+
+        # The frames share one palette, so it is chosen from the pixels of them all.
+        pixels = np.concatenate([np.asarray(image).reshape(1, -1, 3) for image in images], axis=1)
+        palette = Image.fromarray(pixels).quantize(ANIMATION_COLORS, Image.Quantize.MAXCOVERAGE)
+        first, *others = [x.quantize(palette=palette, dither=Image.Dither.NONE) for x in images]
+
+        file = io.BytesIO()
+        milliseconds = 1000 * stride / self.fps
+        first.save(file, "png", save_all=True, append_images=others, duration=milliseconds)
+        return file.getvalue()
+
+    def widget(self) -> ipywidgets.Widget:
+        """A play button and a slider over the steps, with each step's numbers beside its frame."""
+        frames = [*self.frames, self.ending]
+        steps = [*self.steps, {"return": self.total}]
+        last = len(self.steps)
+        stride = max(1, round(self.fps / WIDGET_FPS))
+
+        button = ipywidgets.Play(max=last, step=stride, interval=int(1000 * stride / self.fps))
+        position = ipywidgets.IntSlider(max=last, description="step")
+        ipywidgets.jslink((button, "value"), (position, "value"))
+        image = ipywidgets.Image(format="png", layout={"object_fit": "contain"})
+        table = ipywidgets.HTML()
+
+        def show(change: object = None) -> None:
+            image.value = frames[position.value]
+            table.value = _html_table(steps[position.value])
+
+        show()
+        position.observe(show, "value")
+        controls = ipywidgets.HBox([button, position])
+        return ipywidgets.VBox([controls, ipywidgets.HBox([image, table])])
+
+    def __repr__(self) -> str:
+        last = self.steps[-1]
+        if last["terminated"] or last["truncated"]:
+            shown = f"an episode of {len(self.steps)} steps"
+        else:
+            shown = f"the first {len(self.steps)} steps of an episode"
+        return f"{self.title}: {shown}, with return {self.total:.4g}."
+
+    def _ipython_display_(self) -> None:
+        width = Image.open(io.BytesIO(self.frames[0])).width
+        picture = Picture(self.animation(), width)
+        display_picture(picture, repr(self), view=view_of(self.widget()))
+
+
+def _html_table(step: StepFacts) -> str:
+    rows = []
+    for name, value in step.items():
+        heading = f"<th align=right>{html.escape(name)}&ensp;</th>"
+        rows.append(f"<tr>{heading}<td>{html.escape(_text(value))}</td></tr>")
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _text(value: ArrayLike) -> str:
+    array = np.asarray(value)
+    if array.ndim > 2:
+        return f"an array {list(array.shape)}"
+    return np.array2string(
+        array, separator=", ", threshold=12, formatter={"float_kind": "{:.4g}".format}
+    )
