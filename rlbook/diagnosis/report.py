@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 Status = Literal["problem", "note", "skipped", "passed"]
 MARKS: dict[Status, str] = {"problem": "✗", "note": "!", "skipped": "–", "passed": "✓"}
+LINE_WIDTH = 100
 
 
 class Finding(NamedTuple):
@@ -14,6 +15,16 @@ class Finding(NamedTuple):
     status: Status
     name: str
     message: str = ""
+
+
+class Outcome(NamedTuple):
+    """A finding without its name: what a check returns if a table of checks names it."""
+
+    status: Status
+    message: str = ""
+
+
+PASSED = Outcome("passed")
 
 
 @dataclass(repr=False)
@@ -43,15 +54,22 @@ class Report:
         return not self.problems
 
     def __repr__(self) -> str:
-        count, lines = len(self.problems), []
-        for status, mark in MARKS.items():
-            alike: dict[str, list[str]] = {}
-            for name, message in self.named(status).items():
-                alike.setdefault(message, []).append(name)
-            for message, names in alike.items():
-                label = {"skipped": "Skipped: ", "passed": f"{self.passed}: "}.get(status, "")
-                text = f"{mark} {label}{', '.join(names)}. {message}"
-                lines.append(textwrap.fill(text.strip(), 100, subsequent_indent="  "))
-        return "\n".join(
-            [f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found.", *lines]
-        )
+        count = len(self.problems)
+        noun = "problems" if count > 1 else "problem"
+        lines = [f"{self.subject}: {count or 'no'} {noun} found."]
+        for status in MARKS:
+            lines += self._paragraphs(status)
+        return "\n".join(lines)
+
+    def _paragraphs(self, status: Status) -> list[str]:
+        """One for each message of this status, with the names of all the checks that gave it."""
+        names_by_message: dict[str, list[str]] = {}
+        for name, message in self.named(status).items():
+            names_by_message.setdefault(message, []).append(name)
+
+        label = {"skipped": "Skipped: ", "passed": f"{self.passed}: "}.get(status, "")
+        paragraphs = []
+        for message, names in names_by_message.items():
+            text = f"{MARKS[status]} {label}{', '.join(names)}. {message}".strip()
+            paragraphs.append(textwrap.fill(text, LINE_WIDTH, subsequent_indent="  "))
+        return paragraphs

@@ -1,25 +1,33 @@
-"""Reading a run's curves. Each check returns a finding's status and message."""
+"""What the curves of a run say about it. The thresholds are rules of thumb."""
 
+import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from rlbook.agents.base.agent import Agent
-from rlbook.diagnosis.report import Report, Status
+from rlbook.diagnosis.report import PASSED, Outcome, Report
 from rlbook.history import History, Series
 from rlbook.rules import Fraction
 
-FEWEST = 10  # points that a curve needs before it says anything
-PARTS = 10  # a curve is read as the means of this many stretches
-
-Outcome = tuple[Status, str]
-PASSED: Outcome = ("passed", "")
+FEWEST_POINTS = 10  # that a curve needs before it says anything
+STRETCHES = 10  # a curve is read as the means of this many
+USUAL_GAMMA = 0.99
+LONGEST_EPISODE = 10_000  # if none has ended by then, the env seems to have no time limit
+RARE = 0.01  # as a share of the episodes
+NO_KL = 1e-6  # an update with less has not moved the policy
+LARGE_KL = 0.2
+LARGE_KL_SHARE = 0.05  # of the updates may have a large KL
+HUGE_KL = 1.0  # no update may have more
+LEAST_EXPLAINED_VARIANCE = 0.05
 
 
 def diagnose(run: History | Agent, *, gamma: float | None = None) -> Report:
     """Name the symptoms in a history, or in an agent's, and say what to try for each.
 
-    A symptom points at causes, and proves none. `gamma` bounds what Q can be: by default the agent's, or else 0.99.
+    A symptom points at causes, and proves none. `gamma` bounds what Q can be: by default the
+    agent's, or else 0.99.
     """
     history = run.history if isinstance(run, Agent) else run
     if not isinstance(history, Mapping):
@@ -27,190 +35,281 @@ def diagnose(run: History | Agent, *, gamma: float | None = None) -> Report:
             f"diagnose takes a history or an agent, not {run!r}. rl.read_history(path) reads a log."
         )
     if gamma is None:
-        gamma = getattr(getattr(run, "options", None), "gamma", getattr(run, "gamma", 0.99))
+        gamma = _gamma_of(run)
+
     curves = Curves(history, Fraction("gamma", gamma))
     report = Report(f"A run of {curves.steps:,} steps", passed="No sign of")
-    for name, (check, metric) in CHECKS.items():
-        if metric and metric not in curves.all:
-            report.add("skipped", name, f"The history has no {metric!r}.")
-        elif metric and len(curves.all[metric]) < FEWEST:
-            report.add(
-                "skipped", name, f"It needs {FEWEST} points of {metric!r}. Train for longer."
-            )
-        else:
-            report.add((outcome := check(curves))[0], name, outcome[1])
+    for name, symptom in SYMPTOMS.items():
+        outcome = _look_for(symptom, curves)
+        report.add(outcome.status, name, outcome.message)
     return report
 
 
+def _gamma_of(run: History | Agent) -> float:
+    if isinstance(run, Agent) and hasattr(run.options, "gamma"):
+        return run.options.gamma
+    return getattr(run, "gamma", USUAL_GAMMA)
+
+
 class Curves:
+    """A history without the points that are not finite. `raw` has those too."""
+
     def __init__(self, history: Mapping[str, Series], gamma: float) -> None:
-        self.given, self.gamma = dict(history), gamma
-        finite = {name: (x, np.isfinite(x.values)) for name, x in self.given.items()}
-        self.all = {
-            name: Series(x.steps[kept], x.values[kept]) for name, (x, kept) in finite.items()
-        }
-        self.steps = max((int(x.steps[-1]) for x in self.given.values() if len(x)), default=0)
+        self.raw = dict(history)
+        self.series = {name: _finite(series) for name, series in self.raw.items()}
+        self.steps = max((int(x.steps[-1]) for x in self.raw.values() if len(x)), default=0)
+        self.gamma = gamma
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.series
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.all[name].values if name in self.all else np.zeros(0)
+        """A metric's values. There are none if it was not recorded."""
+        return self.series[name].values if name in self else np.zeros(0)
 
-    def parts(self, name: str) -> np.ndarray:
-        """The curve's means over equal stretches of steps."""
-        means = self.all[name].binned(np.linspace(0, self.steps, PARTS + 1)[1:]).values
+    def stretch_means(self, name: str) -> np.ndarray:
+        """The means over equal stretches of steps, from the first stretch that has a point."""
+        ends = np.linspace(0, self.steps, STRETCHES + 1)[1:]
+        means = self.series[name].binned(ends).values
         return means[~np.isnan(means)]
 
     def improves(self, since: int = 0) -> bool:
-        """Whether the last tenth of the returns from that step on lies clearly above the first tenth of them."""
-        series = self.all.get("episode_return", Series(np.zeros(0), np.zeros(0)))
-        returns = series.values[series.steps >= since]
-        if len(returns) < FEWEST:
+        """Whether, from that step on, the last tenth of the returns is clearly above the first."""
+        if "episode_return" not in self:
             return False
-        first, last = returns[: (count := max(len(returns) // 10, 5))], returns[-count:]
-        return bool(last.mean() - first.mean() > 3 * np.sqrt((first.var() + last.var()) / count))
+        series = self.series["episode_return"]
+        returns = series.values[series.steps >= since]
+        if len(returns) < FEWEST_POINTS:
+            return False
+        count = max(len(returns) // 10, 5)
+        first = returns[:count]
+        last = returns[-count:]
+        standard_error = np.sqrt((first.var() + last.var()) / count)
+        return bool(last.mean() - first.mean() > 3 * standard_error)
+
+
+def _finite(series: Series) -> Series:
+    is_finite = np.isfinite(series.values)
+    return Series(series.steps[is_finite], series.values[is_finite])
+
+
+class Symptom(NamedTuple):
+    check: Callable[[Curves], Outcome]
+    metric: str | None = None  # that the check needs
+
+
+def _look_for(symptom: Symptom, curves: Curves) -> Outcome:
+    if symptom.metric is not None:
+        if symptom.metric not in curves:
+            return Outcome("skipped", f"The history has no {symptom.metric!r}.")
+        if len(curves[symptom.metric]) < FEWEST_POINTS:
+            return _too_short(symptom.metric)
+    return symptom.check(curves)
+
+
+def _too_short(metric: str) -> Outcome:
+    return Outcome("skipped", f"It needs {FEWEST_POINTS} points of {metric!r}. Train for longer.")
 
 
 def _not_finite(curves: Curves) -> Outcome:
-    bad = {
-        name: x.steps[~np.isfinite(x.values)]
-        for name, x in curves.given.items()
-        if "variance" not in name
-    }
-    if not (firsts := {name: int(steps[0]) for name, steps in bad.items() if len(steps)}):
+    first_steps = {}
+    for name, series in curves.raw.items():
+        if "variance" in name:
+            continue  # other libraries log an explained variance of NaN for constant targets
+        steps = series.steps[~np.isfinite(series.values)]
+        if len(steps):
+            first_steps[name] = int(steps[0])
+    if not first_steps:
         return PASSED
-    name = min(firsts, key=firsts.__getitem__)
-    return "problem", (
-        f"{name} is not finite at step {firsts[name]:,}. Look for a logarithm of 0, a division by a deviation of 0, "
-        "or an overflow after too large a step."
+    earliest = min(first_steps, key=lambda name: first_steps[name])
+    return Outcome(
+        "problem",
+        f"{earliest} is not finite at step {first_steps[earliest]:,}. Look for a logarithm of 0, "
+        "a division by a deviation of 0, or an overflow after too large a step.",
     )
 
 
 def _no_reward(curves: Curves) -> Outcome:
     returns = curves["episode_return"]
-    if not len(returns) and curves.steps >= 10_000:
-        return (
+    if not len(returns) and curves.steps >= LONGEST_EPISODE:
+        return Outcome(
             "problem",
-            f"No episode has ended in {curves.steps:,} steps. Give the env a time limit: max_episode_steps.",
+            f"No episode has ended in {curves.steps:,} steps. "
+            "Give the env a time limit: max_episode_steps.",
         )
-    if len(returns) < FEWEST:
-        return "skipped", f"It needs {FEWEST} points of 'episode_return'. Train for longer."
-    kinds, counts = np.unique(returns, return_counts=True)
-    if (others := len(returns) - counts.max()) > 0.01 * len(returns) or (
-        others and kinds[counts.argmax()] == kinds[-1]
-    ):
+    if len(returns) < FEWEST_POINTS:
+        return _too_short("episode_return")
+
+    distinct, counts = np.unique(returns, return_counts=True)
+    commonest = distinct[counts.argmax()]
+    others = len(returns) - counts.max()
+    if others > RARE * len(returns):
         return PASSED
-    return "problem", (
-        f"{counts.max():,} of {len(returns):,} episodes have the same return, {kinds[counts.argmax()]:g}, so there is "
-        "next to nothing to learn from. Check that a scripted policy can earn more. Then start nearer the goal, shape "
-        "the reward, or add an exploration bonus (chapter 16)."
+    if others and commonest == returns.max():
+        return PASSED  # it nearly always gets the best return that it has seen
+    return Outcome(
+        "problem",
+        f"{counts.max():,} of {len(returns):,} episodes have the same return, {commonest:g}, so "
+        "there is next to nothing to learn from. Check that a scripted policy can earn more. Then "
+        "start nearer the goal, shape the reward, or add an exploration bonus (chapter 16).",
     )
 
 
-def _entropy(curves: Curves) -> Outcome:
-    series = curves.all["entropy"]
-    first, level = series.values[0], np.median(series.values[-max(len(series) // 10, 3) :])
-    discrete = series.values.min() >= 0
-    # A Gaussian loses a nat per dimension when its deviation shrinks e times, from 1.4 at a deviation of 1.
-    floor = 0.1 * max(first, 0.5) if discrete else min(first - 3, -first)
-    if level > floor or "alpha" in curves.all or "train/ent_coef" in curves.all:
+def _entropy_collapse(curves: Curves) -> Outcome:
+    if "alpha" in curves or "train/ent_coef" in curves:
+        return PASSED  # SAC, here or in Stable-Baselines3, steers its entropy to a target
+
+    entropy = curves["entropy"]
+    first = entropy[0]
+    last_tenth = entropy[-max(len(entropy) // 10, 3) :]
+    last = np.median(last_tenth)
+    floor = _entropy_floor(entropy)
+    if last > floor:
         return PASSED
-    when = int(series.steps[np.argmax(series.values <= floor)])
-    seen = f"Entropy fell from {first:.2g} to {level:.2g}, and was all but gone by step {when:,}."
-    mend = "Lower lr, or raise entropy_weight, and check the sign of the bonus and the scale of the advantages."
-    if curves.improves(when):
+
+    when = int(curves.series["entropy"].steps[np.argmax(entropy <= floor)])
+    if curves.improves(since=when):
         return PASSED
+    seen = f"Entropy fell from {first:.2g} to {last:.2g}, and was all but gone by step {when:,}."
+    fix = (
+        "Lower lr, or raise entropy_weight, "
+        "and check the sign of the bonus and the scale of the advantages."
+    )
     if curves.improves():
-        return (
+        return Outcome(
             "note",
-            f"{seen} The return has stood still since. That is fine if it is the best there is. If not: {mend}",
+            f"{seen} The return has stood still since. That is fine if it is the best there is. "
+            f"If not: {fix}",
         )
-    return "problem", f"{seen} The policy has stopped exploring, with no gain in return. {mend}"
+    return Outcome(
+        "problem", f"{seen} The policy has stopped exploring, with no gain in return. {fix}"
+    )
 
 
-def _frozen(curves: Curves) -> Outcome:
+def _entropy_floor(entropy: np.ndarray) -> float:
+    """The level at which the entropy counts as gone."""
+    first = entropy[0]
+    if entropy.min() >= 0:  # as that of discrete actions always is
+        return 0.1 * max(first, 0.5)
+    # A Gaussian has 1.4 nats per dimension at a deviation of 1, and loses one whenever the
+    # deviation shrinks e times.
+    return min(first - 3, -first)
+
+
+def _kl_spikes(curves: Curves) -> Outcome:
     kl = curves["kl"]
-    if kl.max() >= 1e-6 and "lr" in curves.all and not curves["lr"][-len(kl) // 4 :].any():
-        return (
+    is_large = kl > LARGE_KL
+    if kl.max() <= HUGE_KL and is_large.mean() <= LARGE_KL_SHARE:
+        return PASSED
+    return Outcome(
+        "problem",
+        f"{is_large.sum()} of {len(kl)} updates moved the policy by a KL above {LARGE_KL}, and one "
+        f"by {kl.max():.2g}. About 0.01 is usual. Lower lr or epochs. Check that the ratio is "
+        "clipped, and that the old log-probabilities stay fixed through all epochs.",
+    )
+
+
+def _still_policy(curves: Curves) -> Outcome:
+    kl = curves["kl"]
+    if kl.max() < NO_KL:
+        return Outcome(
             "problem",
-            "The learning rate was 0 for the last quarter of the run, or more. Lengthen its schedule.",
+            f"The KL of an update never exceeds {kl.max():.1g}. Look for a tiny learning rate, a "
+            "detached loss, or old log-probabilities that are taken after the update.",
         )
-    if (most := kl.max()) >= 1e-6:
+    quarter = math.ceil(len(kl) / 4)
+    if "lr" in curves and not curves["lr"][-quarter:].any():
+        return Outcome(
+            "problem",
+            "The learning rate was 0 for the last quarter of the run, or more. "
+            "Lengthen its schedule.",
+        )
+    return PASSED
+
+
+def _useless_critic(curves: Curves) -> Outcome:
+    explained = curves["explained_variance"]
+    stretches = np.array_split(explained, min(STRETCHES, len(explained) // 3))  # 3 points or more
+    best = max(np.median(stretch) for stretch in stretches)
+    if best > LEAST_EXPLAINED_VARIANCE:
         return PASSED
-    return "problem", (
-        f"The KL of an update never exceeds {most:.1g}. Look for a tiny learning rate, a detached loss, or old "
-        "log-probabilities that are taken after the update."
+    return Outcome(
+        "note" if curves.improves() else "problem",
+        f"The critic never explains more than {max(best, 0):.0%} of its targets' variance. Run "
+        "rl.probe on the agent. If that passes, the observation may lack what the return depends "
+        "on, or rewards may need scaling.",
     )
 
 
-def _kl(curves: Curves) -> Outcome:
-    kl = curves["kl"]
-    if kl.max() <= 1 and (kl > 0.2).mean() <= 0.05:
-        return PASSED
-    return "problem", (
-        f"{(kl > 0.2).sum()} of {len(kl)} updates moved the policy by a KL above 0.2, and one by {kl.max():.2g}. About "
-        "0.01 is usual. Lower lr or epochs. Check that the ratio is clipped, and that the old log-probabilities stay "
-        "fixed through all epochs."
-    )
+def _diverging_q(curves: Curves) -> Outcome:
+    returns = np.abs(curves["episode_return"])
+    lengths = curves["episode_length"]
+    if len(returns) != len(lengths) or not returns.any():
+        return Outcome("skipped", "It needs episodes with rewards, to know how large Q can be.")
 
-
-def _critic(curves: Curves) -> Outcome:
-    series = curves["explained_variance"]
-    best = max(np.median(part) for part in np.array_split(series, min(PARTS, len(series) // 3)))
-    if best > 0.05:
-        return PASSED
-    return "note" if curves.improves() else "problem", (
-        f"The critic never explains more than {max(best, 0):.0%} of its targets' variance. Run rl.probe on the agent. "
-        "If that passes, the observation may lack what the return depends on, or rewards may need scaling."
-    )
-
-
-def _q(curves: Curves) -> Outcome:
-    returns, lengths = np.abs(curves["episode_return"]), curves["episode_length"]
-    if not len(returns) or len(returns) != len(lengths) or not returns.any():
-        return "skipped", "It needs episodes with rewards, to know how large Q can be."
+    # Q is at most an episode's whole return, or the best reward per step over the horizon.
+    per_step = (returns / np.maximum(lengths, 1)).max()
+    if "alpha" in curves and "entropy" in curves:  # a soft Q counts an entropy bonus too
+        alpha = np.abs(curves["alpha"]).max(initial=0)
+        per_step += alpha * np.abs(curves["entropy"]).max(initial=0)
     horizon = 1 / max(1 - curves.gamma, 1e-4)
-    each = (returns / np.maximum(lengths, 1)).max()
-    if "alpha" in curves.all and "entropy" in curves.all:
-        each += np.abs(curves["alpha"]).max(initial=0) * np.abs(curves["entropy"]).max(initial=0)
-    bound, q = max(returns.max(), each * horizon), curves.parts("q")
-    if abs(worst := q[np.abs(q).argmax()]) <= 2 * bound:
+    bound = max(returns.max(), per_step * horizon)
+
+    q = curves.stretch_means("q")
+    largest = q[np.abs(q).argmax()]
+    if abs(largest) <= 2 * bound:
         return PASSED
-    return "problem", (
-        f"The mean Q reaches {worst:.3g}, but the rewards so far allow about ±{bound:.3g}. Move the target network "
-        "more slowly, lower lr, and use double or twin critics. Check that a termination stops the bootstrap."
+    return Outcome(
+        "problem",
+        f"The mean Q reaches {largest:.3g}, but the rewards so far allow about ±{bound:.3g}. Move "
+        "the target network more slowly, lower lr, and use double or twin critics. Check that a "
+        "termination stops the bootstrap.",
     )
 
 
-def _progress(curves: Curves) -> Outcome:
-    parts = curves.parts("episode_return")
-    gain, loss = parts.max() - curves["episode_return"][:FEWEST].mean(), parts.max() - parts[-1]
-    peak = int(curves.steps * (PARTS - len(parts) + parts.argmax() + 1) / PARTS)
+def _no_progress(curves: Curves) -> Outcome:
     returns = curves["episode_return"]
-    if parts[-1] < parts[0] - returns.std() and parts.argmax() <= 1:
-        return "note", (
-            f"The return has only fallen, from {parts[0]:.3g} to {parts[-1]:.3g}. Check the signs of the policy loss "
-            "and the reward: rl.probe finds the first."
+    noise = returns.std()
+    means = curves.stretch_means("episode_return")
+    first = means[0]
+    best = means.max()
+    last = means[-1]
+
+    was_best_at_first = means.argmax() <= 1
+    if was_best_at_first and last < first - noise:
+        return Outcome(
+            "note",
+            f"The return has only fallen, from {first:.3g} to {last:.3g}. Check the signs of the "
+            "policy loss and the reward: rl.probe finds the first.",
         )
-    if loss > 0.5 * gain > 0 and loss > curves["episode_return"].std():
-        return "note", (
-            f"The return reached {parts.max():.3g} near step {peak:,}, and has fallen to {parts[-1]:.3g}. Let lr fall "
-            "to 0 over the run, and keep the best checkpoint."
+
+    gain = best - returns[:FEWEST_POINTS].mean()
+    loss = best - last
+    if gain > 0 and loss > gain / 2 and loss > noise:
+        empty_stretches = STRETCHES - len(means)  # before the first episode ended
+        best_step = int(curves.steps * (empty_stretches + means.argmax() + 1) / STRETCHES)
+        return Outcome(
+            "note",
+            f"The return reached {best:.3g} near step {best_step:,}, and has fallen to {last:.3g}. "
+            "Let lr fall to 0 over the run, and keep the best checkpoint.",
         )
+
     if curves.improves():
         return PASSED
-    return "note", (
-        "The last returns are not clearly above the first. If nothing else is wrong, train for longer, and compare "
-        "with a random and a scripted policy to see what there is to gain."
+    return Outcome(
+        "note",
+        "The last returns are not clearly above the first. If nothing else is wrong, train for "
+        "longer, and compare with a random and a scripted policy to see what there is to gain.",
     )
 
 
-# name: the check, and the metric that it needs
-CHECKS: dict[str, tuple[Callable[[Curves], Outcome], str]] = {
-    "numbers that are not finite": (_not_finite, ""),
-    "rewards that never arrive": (_no_reward, ""),
-    "entropy collapse": (_entropy, "entropy"),
-    "KL spikes": (_kl, "kl"),
-    "a policy that stands still": (_frozen, "kl"),
-    "a critic that explains nothing": (_critic, "explained_variance"),
-    "diverging Q": (_q, "q"),
-    "lack of progress": (_progress, "episode_return"),
+SYMPTOMS = {
+    "numbers that are not finite": Symptom(_not_finite),
+    "rewards that never arrive": Symptom(_no_reward),
+    "entropy collapse": Symptom(_entropy_collapse, "entropy"),
+    "KL spikes": Symptom(_kl_spikes, "kl"),
+    "a policy that stands still": Symptom(_still_policy, "kl"),
+    "a critic that explains nothing": Symptom(_useless_critic, "explained_variance"),
+    "diverging Q": Symptom(_diverging_q, "q"),
+    "lack of progress": Symptom(_no_progress, "episode_return"),
 }
