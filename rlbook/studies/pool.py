@@ -1,55 +1,63 @@
-"""Where a study's runs take place. Each function yields a line for every run, whatever becomes of it."""
+"""Where a study's runs take place. Both functions yield an outcome for each run, as it ends."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from concurrent.futures import BrokenExecutor
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from rlbook._utils.checks import import_extra
-from rlbook.studies.trial import failure, run
+from rlbook.studies.plans import Plans
+from rlbook.studies.trial import Outcome, failure, run
 
-Todo = list[tuple[str, int]]
-Plans = Mapping[str, Mapping[str, Any]]
-Lines = Generator[dict[str, Any], None, None]
+if TYPE_CHECKING:
+    from distributed import Client
+
+Todo = list[tuple[str, int]]  # the arm and the seed of each run
+Outcomes = Generator[Outcome, None, None]
 
 
-def locally(todo: Todo, plans: Plans, jobs: int) -> Lines:
-    """A process that dies takes the pool with it. The runs then go one at a time, until that one is found."""
+def locally(todo: Todo, plans: Plans, jobs: int) -> Outcomes:
+    """In `jobs` processes of this machine.
+
+    A process that dies takes the whole pool with it. The runs then go one at a time, until the one
+    that kills its process is found.
+    """
     import joblib
 
-    left, singly, jobs = list(todo), False, jobs if len(todo) > 1 else 1
+    if len(todo) <= 1:
+        jobs = 1  # not worth starting a process
+    left = list(todo)
+    one_at_a_time = False
     while left:
-        now = left[:1] if singly else list(left)
+        now = left[:1] if one_at_a_time else list(left)
         calls = (joblib.delayed(run)(arm, seed, plans[arm]) for arm, seed in now)
+        parallel = joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")
         try:
-            for line in joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")(calls):
-                left.remove((line["arm"], line["seed"]))
-                yield line
+            for outcome in parallel(calls):
+                left.remove((outcome.line["arm"], outcome.line["seed"]))
+                yield outcome
         except BrokenExecutor as error:
-            if singly:
-                yield failure(*left.pop(0), RuntimeError(f"Its process died. {error}"))
-            singly = not singly
+            if one_at_a_time:
+                arm, seed = left.pop(0)
+                yield failure(arm, seed, RuntimeError(f"Its process died. {error}"))
+            one_at_a_time = not one_at_a_time
 
 
-def on_cluster(todo: Todo, plans: Plans, client: Any) -> Lines:
+def on_cluster(todo: Todo, plans: Plans, client: "Client") -> Outcomes:
+    """On the workers of a Dask cluster."""
     distributed = import_extra("distributed", "dask")
-    # In a wrapper, or Dask would search the plan for tasks of its own.
-    futures = {
-        client.submit(_Run(arm, seed, plans[arm]), pure=False): (arm, seed) for arm, seed in todo
-    }
+    futures = {}
+    for arm, seed in todo:
+        # Given the plan as an argument, Dask would search it for tasks of its own.
+        future = client.submit(partial(run, arm, seed, plans[arm]), pure=False)
+        futures[future] = arm, seed
     try:
         for future in distributed.as_completed(futures):
             try:
-                line = future.result()
+                outcome = future.result()
             except Exception as error:  # its workers died, or could not import what it needs
-                line = failure(*futures[future], error)
-            yield line
+                arm, seed = futures[future]
+                outcome = failure(arm, seed, error)
+            yield outcome
     finally:
         client.cancel(list(futures))
-
-
-class _Run:
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __call__(self) -> dict[str, Any]:
-        return run(*self.arguments)

@@ -1,36 +1,38 @@
-"""Whether a stored study's runs belong to the study that is asked for now."""
+"""Whether a stored study's runs belong to the study that is asked for now.
+
+An arm's settings hold "digests" of the user's own code and values, taken before its runs. If the
+runs themselves changed any of those, "digests_after" holds the new ones, with None for what is
+gone. Either state counts as unchanged.
+"""
 
 import sys
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container
 from pathlib import Path
-from typing import Any
 
 from rlbook.studies import version_1
-from rlbook.studies.results import Study
+from rlbook.studies.plans import Plan, Plans
+from rlbook.studies.results import Settings, Study
 from rlbook.training.digests import UNKNOWN, digests
 
 PACKAGES = ("rlbook", "torch", "gymnasium", "numpy")
-Plans = Mapping[str, dict[str, Any]]
+
+Doubts = dict[str, str]
+"""By the name that `trust` would give it: how a thing differs, or why it cannot be compared."""
 
 
 def resume(path: Path, planned: Study, plans: Plans, trust: Collection[str]) -> Study:
-    """The stored study with the planned arms' settings, or a ValueError if it has runs that were made with others."""
+    """The study at `path`, with the planned arms. It is refused if they ran with other settings."""
     stored = Study.load(path) if path.exists() else Study({})
+    begun = {run["arm"] for run in stored.runs}
     for arm in planned.arms:
-        if not any(run["arm"] == arm for run in stored.runs):
+        if arm not in begun:
             continue
         old = stored.settings[arm]
-        doubts = _doubts(old, planned.settings[arm], plans[arm])
-        if doubts := {name: doubt for name, doubt in doubts.items() if name not in trust}:
-            raise ValueError(
-                f"{path} holds runs of {arm!r} with other settings: {'; '.join(doubts.values())}. Give another path, "
-                "or delete that file to start again. To read its results, use rl.Study.load(path). If you know that "
-                f"none of this changes them, pass trust={sorted([*trust, *doubts])}."
-            )
-        planned.settings[arm] = (
-            old if _same_digests(old, planned.settings[arm]) else planned.settings[arm]
-        )
+        new = planned.settings[arm]
+        _require_trust(path, arm, _doubts(old, new, plans[arm]), trust)
+        if _is_unchanged(old, new):
+            planned.settings[arm] = old  # its digests also hold for a fresh process
     stored.settings |= planned.settings
     stored.floors |= planned.floors
     stored.save(path)  # a path that cannot be written should fail now, not after the first run
@@ -38,22 +40,22 @@ def resume(path: Path, planned: Study, plans: Plans, trust: Collection[str]) -> 
 
 
 def note_own_changes(study: Study, plans: Plans) -> None:
-    """Runs in this process may change what they use, as by counting their calls. That is no change to the study."""
+    """Record what runs in this process have changed, such as a count of their own calls."""
     for arm, settings in study.settings.items():
-        before, now = settings["digests"], digests(plans[arm])
-        if changed := {
-            name: now.get(name) for name in before | now if now.get(name) != before.get(name)
-        }:
-            settings["digests_after"] = changed
+        before = settings["digests"]
+        now = digests(plans[arm])
+        changed = [name for name in before | now if now.get(name) != before.get(name)]
+        if changed:
+            settings["digests_after"] = {name: now.get(name) for name in changed}
 
 
 def note_versions(stored: Study, path: Path) -> None:
-    """Before runs are added: installed packages go by their names, so a change in one is told by its version."""
-    versions = {name: str(sys.modules[name].__version__) for name in PACKAGES}
+    """Record the main packages' versions, or warn of a change, which digests do not show."""
+    installed = {name: str(sys.modules[name].__version__) for name in PACKAGES}
     changed = [
-        f"{name} {x} ({versions[name]} now)"
-        for name, x in stored.versions.items()
-        if versions.get(name, x) != x
+        f"{name} {version} ({installed[name]} now)"
+        for name, version in stored.versions.items()
+        if installed.get(name, version) != version
     ]
     if changed and stored.runs:
         warnings.warn(
@@ -61,59 +63,77 @@ def note_versions(stored: Study, path: Path) -> None:
             stacklevel=3,
         )
     else:
-        stored.versions = versions
+        stored.versions = installed
 
 
-def _doubts(old: dict[str, Any], new: dict[str, Any], plan: dict[str, Any]) -> dict[str, str]:
-    """By name, what differs or cannot be compared."""
-    if "digests" not in old:
-        new, passed_over = version_1.described(new, plan)
-        doubts = {
-            name: f"{name} {UNKNOWN}, since an earlier rlbook did not record it"
-            for name in passed_over
-        }
-        return doubts | _changed_settings(old, new, plan)
+def _require_trust(path: Path, arm: str, doubts: Doubts, trust: Collection[str]) -> None:
+    doubts = {name: doubt for name, doubt in doubts.items() if name not in trust}
+    if doubts:
+        raise ValueError(
+            f"{path} holds runs of {arm!r} with other settings: {'; '.join(doubts.values())}. "
+            "Give another path, or delete that file to start again. "
+            "To read its results, use rl.Study.load(path). "
+            f"If you know that none of this changes them, pass trust={sorted([*trust, *doubts])}."
+        )
 
+
+def _doubts(old: Settings, new: Settings, plan: Plan) -> Doubts:
+    if "digests" in old:
+        return _changed_digests(old, new) | _changed_settings(old, new, given=plan)
+
+    new, unrecorded = version_1.described(new, plan)
+    doubts = {
+        name: f"{name} {UNKNOWN}, since an earlier rlbook did not record it" for name in unrecorded
+    }
+    return doubts | _changed_settings(old, new, given=plan)
+
+
+def _changed_digests(old: Settings, new: Settings) -> Doubts:
+    before = old["digests"]
+    after = _digests_after(old)
+    now = new["digests"]
     doubts = {}
-    before, after, now = old["digests"], old.get("digests_after", {}), new["digests"]
     for name in sorted(before | now):
         if UNKNOWN in (before.get(name), now.get(name)):
             doubts[name] = f"{name} {UNKNOWN}, since it cannot be pickled"
-        elif now.get(name) not in (before.get(name), after.get(name, before.get(name))):
-            verb = (
-                "is new"
-                if name not in before
-                else "is no longer used"
-                if name not in now
-                else "has changed"
-            )
-            doubts[name] = f"{name} {verb}"
-    return doubts | _changed_settings(old, new, plan)
+        elif now.get(name) in (before.get(name), after.get(name)):
+            continue
+        elif name not in before:
+            doubts[name] = f"{name} is new"
+        elif name not in now:
+            doubts[name] = f"{name} is no longer used"
+        else:
+            doubts[name] = f"{name} has changed"
+    return doubts
 
 
-def _changed_settings(
-    old: dict[str, Any], new: dict[str, Any], plan: dict[str, Any]
-) -> dict[str, str]:
-    skipped = dict.fromkeys(("options", "digests", "digests_after"))
-    was, now = (settings | skipped | settings["options"] for settings in (old, new))
+def _changed_settings(old: Settings, new: Settings, given: Container[str]) -> Doubts:
+    was = _flat(old)
+    now = _flat(new)
     # An option that the agent has gained since, and that is left at its default, changes nothing.
-    names = [
-        name
-        for name in was | now
-        if (name in was or name in plan) and was.get(name) != now.get(name)
-    ]
-    return {name: f"{name} was {was.get(name)} and is now {now.get(name)}" for name in names}
-
-
-def _same_digests(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Then the stored ones stay, which also hold for a fresh process."""
-    after = {
-        name: x
-        for name, x in (old.get("digests", {}) | old.get("digests_after", {})).items()
-        if x is not None
+    names = [name for name in was | now if name in was or name in given]
+    return {
+        name: f"{name} was {was.get(name)} and is now {now.get(name)}"
+        for name in names
+        if was.get(name) != now.get(name)
     }
-    return (
-        "digests" in old
-        and new["digests"] in (old["digests"], after)
-        and not _changed_settings(old, new, new)
-    )
+
+
+def _is_unchanged(old: Settings, new: Settings) -> bool:
+    if "digests" not in old:  # version 1
+        return False
+    same_digests = new["digests"] in (old["digests"], _digests_after(old))
+    return same_digests and not _changed_settings(old, new, given=new)
+
+
+def _digests_after(settings: Settings) -> dict[str, str]:
+    """All the digests, as the runs left them."""
+    merged = settings["digests"] | settings.get("digests_after", {})
+    return {name: digest for name, digest in merged.items() if digest is not None}
+
+
+def _flat(settings: Settings) -> Settings:
+    """The options beside the other settings, and no digests."""
+    nested = ("options", "digests", "digests_after")
+    plain = {name: value for name, value in settings.items() if name not in nested}
+    return plain | settings["options"]

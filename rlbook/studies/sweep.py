@@ -1,37 +1,56 @@
-"""Running the seeds and arms of a study."""
+"""`rl.study`: run each seed of each arm, and store the results as they come."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import gymnasium as gym
-
-from rlbook._utils.checks import name_of, suggest, whole_number
+from rlbook._utils.checks import name_of, suggest
 from rlbook._utils.files import locked
 from rlbook.envs.factory import Source
 from rlbook.studies import resume
-from rlbook.studies.pool import locally, on_cluster
-from rlbook.studies.results import Study
-from rlbook.studies.settings import describe
-from rlbook.studies.trial import CAP, Measure
-from rlbook.training.digests import digests
+from rlbook.studies.plans import (
+    MAX_STEPS,
+    Arms,
+    Grid,
+    Measure,
+    Plan,
+    Plans,
+    checked_seeds,
+    expand,
+    portable,
+)
+from rlbook.studies.pool import Outcomes, Todo, locally, on_cluster
+from rlbook.studies.results import Line, Study, failure_text
+from rlbook.studies.settings import settings_of
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# The arguments of `study` that only the training of an agent uses, as they are if none is given.
+NO_TRAINING = {
+    "env": None,
+    "n": 1,
+    "steps": None,
+    "episodes": 100,
+    "explore": False,
+    "measure": None,
+}
 
 
 def study(
-    agent: Callable[..., Any],
+    agent: Callable[..., object],
     env: Source | None = None,
     *,
     steps: int | None = None,
     n: int = 1,
     seeds: int | Iterable[int] = 5,
-    options: Mapping[str, Any] | None = None,
-    env_options: Mapping[str, Any] | None = None,
-    arms: Mapping[str, Mapping[str, Any]] | None = None,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    options: Mapping[str, object] | None = None,
+    env_options: Mapping[str, object] | None = None,
+    arms: Arms | None = None,
+    grid: Mapping[str, Sequence[object]] | None = None,
     episodes: int = 100,
     explore: bool = False,
     max_steps: int | None = None,
@@ -40,40 +59,49 @@ def study(
     path: str | os.PathLike | None = None,
     trust: Iterable[str] = (),
     jobs: int = -1,
-    client: Any = None,
+    client: "Client | None" = None,
     progress: bool = True,
 ) -> Study:
-    """Train `agent(rl.make(env, n, **env_options), seed=seed, **options)` for each seed and arm, and evaluate it.
+    """Train and evaluate an agent for each seed of each arm.
 
-    `arms` maps names to options of their own, and `grid` tries every combination of its values. Either may also vary
-    "agent", "env", "env_options", "n" and "steps". `measure(agent)` gives further numbers by name for each trained
-    agent, which `scores` and `compare` take as metrics.
-    `floors` records, by arm, a score that a healthy run clears easily.
-    `episodes`, `explore` and `max_steps` are for the evaluation, as in `rl.evaluate`.
-    With `path`, each run is stored as it ends, and calling again runs only what is missing. That is refused if a
-    setting has changed, or any code or value of yours that the runs use, unless `trust` names it.
-    Runs take one thread each, in `jobs` processes (-1: one per core), or on the cluster of a Dask `client`.
-    A run that fails gives a warning and joins `failures`, and the others go on. If none finishes, the error is raised.
+    A run builds `agent(rl.make(env, n, **env_options), seed=seed, **options)`. One that fails gives
+    a warning and joins `failures`, and the others go on. If none finishes, the error is raised.
 
-    With no `env`, a run is just `agent(seed=seed, **options)`: any function that returns a dict. Its "score" is a
-    number or a list of returns. Its other entries are numbers, which become measures, or `rl.Series`, for curves.
+    With no `env`, a run is just `agent(seed=seed, **options)`: any function that returns a dict.
+    Its "score" is a number or a list of returns. Its other entries are numbers, which become
+    measures, or `rl.Series`, which become curves.
+
+    Args:
+        agent: An agent's class, or a function that builds an agent.
+        env: What `rl.make` takes.
+        steps: Transitions for each run to train on.
+        n: Copies of the env.
+        seeds: How many seeds, or which.
+        options: Keywords for the agent, in every arm.
+        env_options: Keywords for the env.
+        arms: Names, each with options of its own. These may also be "agent", "env", "env_options",
+            "n" and "steps".
+        grid: Lists of values for any of the same. Every combination is tried in every arm.
+        episodes: Episodes of the evaluation.
+        explore: For the evaluation, as in `rl.evaluate`.
+        max_steps: For the evaluation, as in `rl.evaluate`.
+        measure: A function from a trained agent to further numbers by name, which `scores` and
+            `compare` take as metrics.
+        floors: By arm, a score that a healthy run clears easily. It is only recorded.
+        path: A file in which each run is stored as it ends. Calling again runs only what is
+            missing. That is refused if a setting has changed, or any code or value of yours that
+            the runs use.
+        trust: The names of those whose change makes no difference to the stored runs.
+        jobs: How many processes, or -1 for one per core. A run takes one thread.
+        client: A Dask client, on whose cluster the runs then take place.
+        progress: Show a progress bar.
     """
-    from tqdm.auto import tqdm
-
     if client is not None and not hasattr(client, "submit"):
         raise ValueError(
             f"client must be a distributed.Client, not {client!r}. Connect one: Client(cluster)."
         )
-    chosen = range(whole_number("seeds", seeds)) if not isinstance(seeds, Iterable) else seeds
-    seeds = [whole_number("Each seed", seed, least=0) for seed in chosen]
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise ValueError(f"seeds must be a count, or a list of different seeds, not {seeds}.")
-    if "seed" in (options or {}) or any(
-        "seed" in part for part in [grid or {}, *(arms or {}).values()]
-    ):
-        raise ValueError("A study sets each run's seed itself. Pass them as seeds=[...].")
-    shared: dict[str, Any] = {
-        "agent": agent,
+    seeds = checked_seeds(seeds)
+    training: Plan = {
         "env": env,
         "n": n,
         "steps": steps,
@@ -81,98 +109,109 @@ def study(
         "explore": explore,
         "measure": measure,
     }
-    shared |= {} if max_steps is None else {CAP: max_steps}
-    if env is None and not any("env" in part for part in [grid or {}, *(arms or {}).values()]):
-        if (steps, n, episodes, explore, measure, max_steps) != (None, 1, 100, False, None, None):
-            raise ValueError(
-                "This study has no env. Give one, or pass your function's own arguments as options={...}."
-            )
-        shared = {"agent": agent}
-    shared |= {"env_options": dict(env_options)} if env_options else {}
-    plans = {
-        name: shared | dict(options or {}) | own
-        for name, own in _expand(name_of(agent), arms, grid).items()
-    }
-    for name in floors or {}:
+    if max_steps is not None:
+        training[MAX_STEPS] = max_steps
+    options = dict(options or {})
+    if env_options:
+        options = {"env_options": dict(env_options)} | options
+    plans = _plans(agent, training, options, arms or {}, grid or {})
+
+    floors = dict(floors or {})
+    for name in floors:
         if name not in plans:
             raise ValueError(f"floors names {name!r}, which is not an arm. {suggest(name, plans)}")
+    result = Study(settings_of(plans), floors=floors)
+    path = None if path is None else Path(path).expanduser()
 
-    before = {
-        name: digests(plan) for name, plan in plans.items()
-    }  # first, since describing builds an agent
-    settings = {name: describe(plan) | {"digests": before[name]} for name, plan in plans.items()}
-    stored = result = Study(settings, floors=dict(floors or {}))
-    errors = []
-    with ExitStack() as stack:
-        if path is not None:
-            path = Path(path).expanduser()
-            refusal = f"Another study is running on {path}. Wait for it, or give this one a path of its own."
-            stack.enter_context(locked(path.with_name(f".{path.name}.lock"), refusal))
-            stored = resume.resume(
-                path, result, plans, [trust] if isinstance(trust, str) else list(trust)
-            )
-            stack.callback(stored.save, path)
-        stack.callback(resume.note_own_changes, result, plans)
-        finished = {(run["arm"], run["seed"]) for run in stored.runs}
-        todo = [(name, seed) for seed in seeds for name in plans if (name, seed) not in finished]
+    with _opened(path, result, plans, trust) as stored:
+        finished = {_key(run) for run in stored.runs}
+        asked = [(arm, seed) for seed in seeds for arm in plans]
+        todo = [key for key in asked if key not in finished]
         if todo and path is not None:
             resume.note_versions(stored, path)
-        stored.failures = [
-            line for line in stored.failures if (line["arm"], line["seed"]) not in todo
-        ]
-        sent = {name: _portable(plan) for name, plan in plans.items()}
-        lines = locally(todo, sent, jobs) if client is None else on_cluster(todo, sent, client)
-        for line in tqdm(
-            stack.enter_context(closing(lines)),
-            total=len(todo),
-            unit="run",
-            leave=False,
-            disable=not progress,
-        ):
-            (stored.failures if "error" in line else stored.runs).append(line)
-            errors += [line.pop("exception")] if "error" in line else []
-            if path is not None:
-                stored.save(path)
-            if "error" in line and [str(error) for error in errors].count(str(errors[-1])) == 1:
-                warnings.warn(
-                    f"Seed {line['seed']} of {line['arm']!r} failed with {line['error']}",
-                    stacklevel=2,
-                )
+        stored.failures = [line for line in stored.failures if _key(line) not in todo]
+        with closing(_started(todo, plans, jobs, client)) as outcomes:
+            errors = _record(outcomes, len(todo), stored, path, progress)
 
-    def asked(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [line for line in lines if line["arm"] in plans and line["seed"] in seeds]
-
-    result.runs, result.failures = asked(stored.runs), asked(stored.failures)
+    # The file may hold further arms and seeds.
+    result.runs = [line for line in stored.runs if _key(line) in asked]
+    result.failures = [line for line in stored.failures if _key(line) in asked]
     result.versions = stored.versions
     if not result.runs:
         raise errors[0]
     return result
 
 
-def _portable(plan: dict[str, Any]) -> dict[str, Any]:
-    """Workers do not know the ids that were registered in this process."""
-    if not (isinstance(plan.get("env"), str) and plan["env"] in gym.registry):
-        return plan
-    spec = gym.registry[plan["env"]]
-    return plan | {"env": lambda **options: gym.make(spec, **options)}
+def _plans(agent: object, training: Plan, options: Plan, arms: Arms, grid: Grid) -> Plans:
+    """By arm, what all arms share, and over that what is the arm's own."""
+    varied = set(grid).union(*arms.values())
+    if "seed" in options or "seed" in varied:
+        raise ValueError("A study sets each run's seed itself. Pass them as seeds=[...].")
+
+    if training["env"] is not None or "env" in varied:
+        shared = {"agent": agent} | training | options
+    elif training != NO_TRAINING:
+        raise ValueError(
+            "This study has no env. "
+            "Give one, or pass your function's own arguments as options={...}."
+        )
+    elif "env" in options:
+        raise ValueError(
+            "A study's `env` is for an agent to train on. "
+            "Give your function's argument another name."
+        )
+    else:
+        shared = {"agent": agent} | options
+    return {name: shared | own for name, own in expand(arms, grid, name_of(agent)).items()}
 
 
-def _expand(default: str, arms: Mapping | None, grid: Mapping | None) -> dict[str, dict[str, Any]]:
-    grid = {
-        key: list(values) if isinstance(values, Iterator) else values
-        for key, values in (grid or {}).items()
-    }
-    for key, values in grid.items():
-        if isinstance(values, str) or not isinstance(values, Iterable) or not len(list(values)):
-            raise ValueError(f"grid[{key!r}] must be a list of the values to try, not {values!r}.")
-    expanded = {}
-    for (arm, own), *values in itertools.product((arms or {"": {}}).items(), *grid.values()):
-        point = dict(zip(grid, values, strict=True))
-        labels = [f"{key}={getattr(value, '__name__', value)}" for key, value in point.items()]
-        name = ", ".join(filter(None, [str(arm), *labels])) or default
-        if name in expanded:
-            raise ValueError(
-                f"Two arms would both be called {name!r}. Name them yourself with arms={{...}}."
+@contextmanager
+def _opened(
+    path: Path | None, planned: Study, plans: Plans, trust: Iterable[str]
+) -> Iterator[Study]:
+    """The study to add runs to. One in a file is locked meanwhile, and saved however this ends."""
+    with ExitStack() as stack:
+        stored = planned
+        if path is not None:
+            refusal = (
+                f"Another study is running on {path}. "
+                "Wait for it, or give this one a path of its own."
             )
-        expanded[name] = dict(own) | point
-    return expanded
+            stack.enter_context(locked(path.with_name(f".{path.name}.lock"), refusal))
+            trusted = [trust] if isinstance(trust, str) else list(trust)
+            stored = resume.resume(path, planned, plans, trusted)
+            stack.callback(stored.save, path)
+        # This comes before that last save, and both studies hold the same dicts of settings.
+        stack.callback(resume.note_own_changes, planned, plans)
+        yield stored
+
+
+def _started(todo: Todo, plans: Plans, jobs: int, client: "Client | None") -> Outcomes:
+    plans = {arm: portable(plan) for arm, plan in plans.items()}
+    if client is None:
+        return locally(todo, plans, jobs)
+    return on_cluster(todo, plans, client)
+
+
+def _record(
+    outcomes: Outcomes, total: int, stored: Study, path: Path | None, progress: bool
+) -> list[Exception]:
+    """Add each run to the study as it ends. It returns the errors, each message once."""
+    from tqdm.auto import tqdm  # in a notebook, it imports ipywidgets
+
+    errors: dict[str, Exception] = {}
+    for line, error in tqdm(outcomes, total=total, unit="run", leave=False, disable=not progress):
+        if error is None:
+            stored.runs.append(line)
+        else:
+            stored.failures.append(line)
+        if path is not None:
+            stored.save(path)
+        if error is not None and str(error) not in errors:
+            errors[str(error)] = error
+            warnings.warn(failure_text(line), stacklevel=3)
+    return list(errors.values())
+
+
+def _key(line: Line) -> tuple[str, int]:
+    return line["arm"], line["seed"]

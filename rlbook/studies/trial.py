@@ -4,9 +4,9 @@ import math
 import pickle
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -14,105 +14,123 @@ from rlbook._utils import seeding
 from rlbook.agents.base.agent import Agent
 from rlbook.envs.factory import make
 from rlbook.history import Series
-from rlbook.studies.results import stretch_ends
+from rlbook.studies.plans import Measure, Plan, Training
+from rlbook.studies.results import Line, stretch_ends
 from rlbook.training.evaluate import evaluate
 from rlbook.training.loop import train
 
-POINTS = 50  # per stored curve
-CAP = "evaluation.max_steps"  # a plan's key for it, which no option of an agent can have
+CURVE_POINTS = 50
+EVALUATION_COPIES = 10  # whatever the arm's n, so that all arms meet the same episodes
 
-Measure = Callable[[Agent], Mapping[str, float]]
-
+# The significant digits that are stored.
+CURVE_DIGITS = 4
+SCORE_DIGITS = 6
+STEP_DIGITS = 9
 
 # A cluster's worker may have several threads, and a run sets torch's global seed and thread count.
-_alone = threading.RLock()
+_one_run_at_a_time = threading.RLock()
 
 
-def run(arm: str, seed: int, plan: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's line, or what `failure` makes of its error."""
-    plan = dict(plan)
+class Outcome(NamedTuple):
+    """What became of a run."""
+
+    line: Line
+    error: Exception | None = None
+
+
+def run(arm: str, seed: int, plan: Plan) -> Outcome:
+    """Carry out the plan with this seed. An error is returned, and not raised."""
     try:
-        with _alone, seeding.torch_threads(1):
-            found = (
-                _experiment(plan.pop("agent"), seed, plan)
-                if "env" not in plan
-                else _training(seed, **plan)
-            )
+        with _one_run_at_a_time, seeding.torch_threads(1):
+            if "env" in plan:
+                found = _train_agent(Training.of(plan), seed)
+            else:
+                found = _call_function(plan, seed)
     except Exception as error:
         return failure(arm, seed, error)
-    return {"arm": arm, "seed": seed, **found}
+    return Outcome({"arm": arm, "seed": seed, **found})
 
 
-def failure(arm: str, seed: int, error: BaseException) -> dict[str, Any]:
-    """A failed run's line. Its "exception" can cross from one process to another."""
-    line = {"arm": arm, "seed": seed, "error": f"{type(error).__name__}: {error}"}
-    line["traceback"] = "".join(traceback.format_exception(error))
+def failure(arm: str, seed: int, error: Exception) -> Outcome:
+    """A failed run's outcome, in a form that can cross from one process to another."""
+    message = f"{type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
     try:
         pickle.loads(pickle.dumps(error))
     except Exception:
-        error = RuntimeError(line["error"])
+        error = RuntimeError(message)
     error.add_note(f"This was seed {seed} of the arm {arm!r}.")
-    return line | {"exception": error}
+    return Outcome({"arm": arm, "seed": seed, "error": message, "traceback": trace}, error)
 
 
-def _training(
-    seed: int,
-    *,
-    agent: Any,
-    env: Any,
-    n: int,
-    steps: int,
-    episodes: int,
-    explore: bool,
-    measure: Measure | None,
-    **options: Any,
-) -> dict[str, Any]:
-    env_options, max_steps = options.pop("env_options", {}), options.pop(CAP, None)
-    with closing(make(env, n, **env_options)) as copies:
-        learner = agent(copies, seed=seed, **options)
-        history = train(learner, copies, steps, progress=False)
-    # The same evaluation, whatever the arm's n.
-    with closing(make(env, min(int(episodes), 10), **env_options)) as copies:
-        starts = seeding.derive(seed, "evaluation")
-        returns = evaluate(
-            learner, copies, episodes, seed=starts, explore=explore, max_steps=max_steps
-        ).returns
-    ends = stretch_ends(steps, POINTS)
-    curves = {name: _rounded(series.binned(ends).values, 4) for name, series in history.items()}
-    line: dict[str, Any] = {"returns": _rounded(returns, 6), "curves": curves}
-    if measure is None:
-        return line
-    found = measure(learner)
+def _train_agent(plan: Training, seed: int) -> Line:
+    with closing(make(plan.env, plan.n, **plan.env_options)) as env:
+        agent = plan.agent(env, seed=seed, **plan.options)
+        history = train(agent, env, plan.steps, progress=False)
+
+    copies = min(int(plan.episodes), EVALUATION_COPIES)
+    with closing(make(plan.env, copies, **plan.env_options)) as env:
+        evaluation = evaluate(
+            agent,
+            env,
+            plan.episodes,
+            seed=seeding.derive(seed, "evaluation"),
+            explore=plan.explore,
+            max_steps=plan.max_steps,
+        )
+
+    ends = stretch_ends(plan.steps, CURVE_POINTS)
+    curves = {name: series.binned(ends) for name, series in history.items()}
+    line: Line = {
+        "returns": _rounded(evaluation.returns, SCORE_DIGITS),
+        "curves": {name: _rounded(curve.values, CURVE_DIGITS) for name, curve in curves.items()},
+    }
+    if plan.measure is not None:
+        line["measures"] = _measured(agent, plan.measure)
+    return line
+
+
+def _measured(agent: Agent, measure: Measure) -> dict[str, float | None]:
+    found = measure(agent)
     try:
-        return line | {"measures": dict(zip(found, _rounded(found.values(), 6), strict=True))}
+        return _rounded_by_name(found)
     except (AttributeError, RuntimeError, TypeError, ValueError):
         raise ValueError(
             f"measure must return a dict with one number per name, not {found!r}."
         ) from None
 
 
-def _experiment(function: Callable[..., Any], seed: int, options: dict[str, Any]) -> dict[str, Any]:
+def _call_function(plan: Plan, seed: int) -> Line:
+    options = dict(plan)
+    function = options.pop("agent")
     found = function(seed=seed, **options)
     try:
         curves = {name: x for name, x in found.items() if isinstance(x, Series)}
         numbers = {name: x for name, x in found.items() if name not in curves and name != "score"}
+        returns = _rounded(np.ravel(found["score"]), SCORE_DIGITS)
         line = {
-            "returns": _rounded(np.ravel(found["score"]), 6),
-            "curves": {name: _rounded(x.values, 4) for name, x in curves.items()},
-            "steps": {name: _rounded(x.steps, 9) for name, x in curves.items()},
-            "measures": dict(zip(numbers, _rounded(numbers.values(), 6), strict=True)),
+            "returns": returns,
+            "curves": {name: _rounded(x.values, CURVE_DIGITS) for name, x in curves.items()},
+            "steps": {name: _rounded(x.steps, STEP_DIGITS) for name, x in curves.items()},
+            "measures": _rounded_by_name(numbers),
         }
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
         raise ValueError(
-            'A study with no env needs a function that returns a dict: a "score", which is a number or a list of '
-            f"returns, and by any other name a number or an rl.Series. This one returned {found!r}."
+            'A study with no env needs a function that returns a dict: a "score", which is a '
+            "number or a list of returns, and by any other name a number or an rl.Series. "
+            f"This one returned {found!r}."
         ) from None
-    if not line["returns"] or None in line["returns"]:
+    if not returns or None in returns:
         raise FloatingPointError(
             f"The score is {found['score']!r}. It must be one or more finite numbers."
         )
     return line
 
 
-def _rounded(values: Iterable[Any], digits: int) -> list[float | None]:
+def _rounded(values: Iterable[SupportsFloat], digits: int) -> list[float | None]:
+    """Short numbers for JSON, with None for NaN and infinity, which it lacks."""
     return [float(f"{x:.{digits}g}") if math.isfinite(x) else None for x in map(float, values)]
+
+
+def _rounded_by_name(numbers: Mapping[str, SupportsFloat]) -> dict[str, float | None]:
+    return dict(zip(numbers, _rounded(numbers.values(), SCORE_DIGITS), strict=True))

@@ -219,6 +219,7 @@ def test_a_study_of_a_function_is_stored_resumed_and_compared(tmp_path):
     [
         (rl.PPO, {}, ValueError, "needs an env"),
         (doubled, {"steps": 5}, ValueError, "has no env"),
+        (doubled, {"options": {"env": "CartPole-v1"}}, ValueError, "argument another name"),
         (doubled, {"options": {"ofset": 1}}, TypeError, "ofset"),
         (lambda seed: 1.0, {}, ValueError, 'a "score"'),
         (lambda seed: {"score": 1, "name": "text"}, {}, ValueError, "a number or an rl.Series"),

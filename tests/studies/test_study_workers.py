@@ -12,7 +12,7 @@ import rlbook as rl
 
 def failing(how):
     def experiment(seed):
-        if seed == 1 and not os.path.exists(how.mended):
+        if seed == 1 and not os.path.exists(how.fixed):
             how()
         return {"score": seed}
 
@@ -28,13 +28,13 @@ def failing(how):
     ],
 )
 def test_a_failed_run_loses_no_other_and_is_tried_again(how, jobs, message, tmp_path):
-    how.mended, path = str(tmp_path / "mended"), tmp_path / "study.json"
+    how.fixed, path = str(tmp_path / "fixed"), tmp_path / "study.json"
     with pytest.warns(UserWarning, match=f"Seed 1 of 'experiment' failed with .*{message}"):
         study = rl.study(failing(how), seeds=3, jobs=jobs, path=path, progress=False)
     assert study.seeds() == [0, 2] and message in repr(study) and rl.Study.load(path).failures == study.failures
     with pytest.warns(UserWarning, match="leaves out seed 1"):
         study.compare("experiment", "experiment")
-    (tmp_path / "mended").touch()
+    (tmp_path / "fixed").touch()
     assert rl.study(failing(how), seeds=3, jobs=1, path=path, progress=False).seeds() == [0, 1, 2]
     assert not rl.Study.load(path).failures
 
