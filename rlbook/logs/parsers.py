@@ -1,254 +1,161 @@
-"""The kinds of log, each read as series by name."""
+"""Our own log, progress files, TensorBoard's export and evaluations.npz, as series by name."""
 
 import math
 import re
 import warnings
 import zipfile
 import zlib
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rlbook._utils.files import check_format
 from rlbook._utils.tables import Table, from_text, key
 from rlbook.history import Series
+from rlbook.logs.points import Found, Points, to_series
+from rlbook.logs.tables import cell_at, step_column, whole_rows
 
-VERSION, VERSION_KEY = 1, "rlbook/log_version"
-# The column that counts env steps in a progress file, in the order of preference.
-STEPS = (
-    *(
-        "time/total_timesteps",
-        "misc/total_timesteps",
-        "total_timesteps",
-    ),  # Stable-Baselines3, and baselines' PPO
-    *("total/steps", "timestepssofar"),  # baselines' DDPG and TRPO
-    *(
-        "num_env_steps_sampled_lifetime",
-        "env_runners/num_env_steps_sampled_lifetime",
-        "timesteps_total",
-    ),  # RLlib
-    "totalenvinteracts",  # Spinning Up
-)
+VERSION = 1
+VERSION_KEY = "rlbook/log_version"  # the metric in our log's first row
 
-Found = dict[str, Series]
+ROW_NUMBERS = re.compile(r"|#|index|row|unnamed:_\d+")  # what pandas and people call that column
+NO_VALUE = ("", "na", "n/a", "none")
+CAPITALIZED_STEP_COLUMNS = ("TimestepsSoFar", "TotalEnvInteracts")  # as their libraries write them
+
+# The arrays in evaluations.npz, and our names for their means.
+EVALUATIONS = {
+    "results": "evaluation_return",
+    "ep_lengths": "evaluation_length",
+    "successes": "evaluation_success",
+}
 
 
-def kind_of(keys: set[str]) -> str | None:
-    kinds = {
-        "rlbook": {"step", "metric", "value"},
-        "monitor": {"r", "l", "t"},
-        "export": {"wall_time", "step", "value"},
-    }
-    return next(
-        (kind for kind, wanted in kinds.items() if wanted <= keys),
-        "progress" if steps_key(keys) else None,
-    )
+class Row(NamedTuple):
+    """A row of our own log."""
+
+    step: int
+    metric: str
+    value: float
+    cells: list[str]
 
 
-def steps_key(keys: set[str]) -> str | None:
-    """baselines' DQN counts in "steps". In any other table, that could as well be an episode's length."""
-    of_dqn = "steps" if {"steps", "mean_100_episode_reward"} <= keys else None
-    return next((name for name in STEPS if name in keys), of_dqn)
-
-
-def open_table(path: Path) -> tuple[str, Table]:
-    table = Table(path, lambda keys: kind_of(keys) is not None)
-    if not (kind := table.names and kind_of(set(table.keys))):
-        found = f"It starts with {table.first[:80]!r}" if table.first else "It is empty"
-        raise ValueError(
-            f"{path} is not a log that rlbook knows. {found}. A log has the columns step, metric and value (ours); "
-            f"r, l and t (monitor.csv); {STEPS[0]} or the like (progress.csv); "
-            "or Wall time, Step and Value (TensorBoard's export)."
-        )
-    return kind, table
-
-
-def whole_rows(table: Table) -> Iterator[list[str]]:
-    """All but a last row that was cut off while it was written."""
-    width = max(index for index, name in enumerate(table.names, 1) if name)
-    for cells in table:
-        if table.unfinished and len(cells) < width:
-            warnings.warn(
-                f"{table.path} ends in the middle of a row, which is left out.", stacklevel=2
-            )
-        else:
-            yield cells
-
-
-def own_rows(table: Table) -> Iterator[tuple[int, str, float, list[str]]]:
-    """The step, metric and value of each row of our own log, and its cells."""
-    step, metric, value = map(table.column, ("step", "metric", "value"))
+def own_rows(table: Table) -> Iterator[Row]:
+    step = table.column("step")
+    metric = table.column("metric")
+    value = table.column("value")
     for cells in whole_rows(table):
-        if metric >= len(cells) or not cells[metric]:
-            raise table.fault("names no metric. Mend or delete it.")
+        name = cell_at(cells, metric)
+        if not name:
+            raise table.fault("names no metric. Fix or delete it.")
         number = table.require(cells, value)
-        if key(cells[metric]) == VERSION_KEY:
+        if key(name) == VERSION_KEY:
             version = int(number) if number.is_integer() else number
             check_format(table.path, {"format": "rlbook log", "version": version}, "log", VERSION)
         else:
-            yield (
-                int(table.require(cells, step, whole=True)),
-                from_text(cells[metric]),
-                number,
-                cells,
-            )
+            yield Row(int(table.require(cells, step, whole=True)), from_text(name), number, cells)
 
 
 def read_own(table: Table) -> Found:
-    points: dict[str, array] = defaultdict(lambda: array("d"))
-    for step, name, value, _ in own_rows(table):
-        points[name].fromlist([step, value])
-    return in_order(points)
-
-
-def read_monitors(tables: list[Table]) -> Found:
-    """The episodes of all files in the order that they ended. Steps are the running sum of their lengths.
-
-    A resumed job appends to each file, and its clock starts again. Its episodes follow all those of the job before.
-    """
-    files = [_jobs_in(table, alone=len(tables) == 1) for table in tables]
-    # By job: when it last wrote to a file that the next one went on with.
-    stopped: dict[int, float] = defaultdict(float)
-    parts = []
-    for job in range(max(len(jobs) for _, jobs in files)):
-        for start, jobs in files:
-            if job < len(jobs):
-                parts.append(jobs[job] + [stopped[job - 1] if job else start, 0, 0])
-                if job + 1 < len(jobs):
-                    stopped[job] = max(stopped[job], parts[-1][-1, 0])
-    episodes = np.concatenate(parts)
-    _, returns, lengths = episodes[np.argsort(episodes[:, 0], kind="stable")].T
-    steps = lengths.cumsum().astype(np.int64)
-    return {"episode_return": Series(steps, returns), "episode_length": Series(steps, lengths)}
-
-
-def _jobs_in(table: Table, alone: bool) -> tuple[float, list[np.ndarray]]:
-    """A monitor file's t_start, and for each job that wrote to it the rows of t, return and length."""
-    start = re.search(r"t_start\W+?(\d+(?:[.,]\d+)?(?:e\+?\d+)?)", table.above, re.I)
-    if not start and not alone:
-        raise ValueError(
-            f"{table.path} has lost its first line, with t_start, so it cannot be merged with the other monitor "
-            "files. Read it alone, or put that line back."
-        )
-    r, length, t = map(table.column, "rlt")
-    numbers = array("d")
-    for cells in whole_rows(table):
-        is_header = cells[0].startswith("#") and "t_start" in "".join(
-            cells
-        )  # of a job that wrote its own
-        if not is_header and not (table.unfinished and not cells[t]):
-            numbers.fromlist(
-                [
-                    table.require(cells, t),
-                    table.require(cells, r),
-                    table.require(cells, length, whole=True),
-                ]
-            )
-    rows = np.frombuffer(numbers).reshape(-1, 3)
-    restarts = np.flatnonzero(np.diff(rows[:, 0]) < 0) + 1
-    is_sorted = any(
-        (column >= 0).all() or (column <= 0).all()
-        for column in np.diff(rows, axis=0).T
-        if column.any()
-    )
-    if is_sorted and len(restarts) > max(
-        1, len(rows) / 3
-    ):  # by a spreadsheet: no job restarts so often
-        rows, restarts = rows[np.argsort(rows[:, 0], kind="stable")], restarts[:0]
-    return float(start[1].replace(",", ".")) if start else 0.0, np.split(rows, restarts)
+    points: dict[str, Points] = defaultdict(Points)
+    for row in own_rows(table):
+        points[row.metric].add(row.step, row.value)
+    return to_series(points)
 
 
 def read_progress(table: Table) -> Found:
-    """A column for each metric. A blank is no point, and a column of text no metric."""
-    step = table.column(steps_key(set(table.keys)) or "")
-    index = re.compile(r"|#|index|row|unnamed:_\d+")
+    """A column for each metric. A blank is no point, and a column of text is no metric."""
+    step = table.column(step_column(set(table.keys)) or "")
     metrics = [
         table.column(name)
         for name in table.keys
-        if not index.fullmatch(name) and name != table.keys[step]
+        if name != table.keys[step] and not ROW_NUMBERS.fullmatch(name)
     ]
-    points: dict[int, array] = defaultdict(lambda: array("d"))
-    text: dict[int, ValueError] = {}
-    undated, latest = 0, 0.0
+    points: dict[int, Points] = defaultdict(Points)
+    first_text: dict[int, ValueError] = {}  # by column, the error of its first cell of text
+    for at, cells in _rows_by_step(table, step):
+        for column in metrics:
+            if cell_at(cells, column).lower() in NO_VALUE:
+                continue
+            try:
+                value = table.require(cells, column)
+            except ValueError as error:
+                first_text.setdefault(column, error)
+                continue
+            if not math.isnan(value):
+                points[column].add(at, value)
+
+    text_among_numbers = first_text.keys() & points.keys()
+    if text_among_numbers:
+        raise first_text[min(text_among_numbers)]
+    # If someone has changed the header's letter case, lower case is the best guess at the names.
+    is_as_written = table.names[step] in (table.keys[step], *CAPITALIZED_STEP_COLUMNS)
+    names = table.names if is_as_written else table.keys
+    return to_series({names[column]: found for column, found in points.items()})
+
+
+def _rows_by_step(table: Table, step: int) -> Iterator[tuple[float, list[str]]]:
+    """Each row of a progress file that has a step, with that step. They must be in order."""
+    latest = 0.0
+    left_out = 0
     for cells in whole_rows(table):
-        if step >= len(cells) or not cells[step]:
-            undated += 1
+        if not cell_at(cells, step):
+            left_out += 1
             continue
         at = table.require(cells, step, whole=True)
         if at < latest:
             raise table.fault(
-                f"goes back from step {latest:,.0f} to {at:,.0f}. If a second run starts there, put it in a file of "
-                f"its own. If the rows were sorted, sort them by {table.names[step]} again."
+                f"goes back from step {latest:,.0f} to {at:,.0f}. "
+                "If a second run starts there, put it in a file of its own. "
+                f"If the rows were sorted, sort them by {table.names[step]} again."
             )
         latest = at
-        for column in metrics:
-            if (
-                column < len(cells)
-                and cells[column]
-                and cells[column].lower() not in ("na", "n/a", "none")
-            ):
-                try:
-                    if not math.isnan(number := table.require(cells, column)):
-                        points[column].fromlist([at, number])
-                except ValueError as error:
-                    text.setdefault(column, error)
-    if mixed := text.keys() & points.keys():
-        raise text[min(mixed)]
-    if undated:
+        yield at, cells
+    if left_out:
         warnings.warn(
-            f"{table.path} has {undated} rows with no {table.names[step]}, which are left out.",
+            f"{table.path} has {left_out} rows with no {table.names[step]}, which are left out.",
             stacklevel=2,
         )
-    recased = table.names[step] not in (table.keys[step], "TimestepsSoFar", "TotalEnvInteracts")
-    return in_order(
-        {(table.keys if recased else table.names)[column]: x for column, x in points.items()}
-    )
 
 
 def read_export(table: Table, name: str) -> Found:
-    (clock, step, value), points = map(table.column, ("wall_time", "step", "value")), array("d")
+    """TensorBoard's CSV export of the one metric `name`."""
+    wall_time = table.column("wall_time")
+    step = table.column("step")
+    value = table.column("value")
+    points = Points()
     for cells in whole_rows(table):
-        if "".join(cells[clock : clock + 1]).isalpha():  # a row of totals
-            table.require(cells, clock)
-        points.fromlist([table.require(cells, step, whole=True), table.require(cells, value)])
-    return in_order({name: points})
+        if cell_at(cells, wall_time).isalpha():
+            table.require(cells, wall_time)  # refuses a row of totals that someone has added
+        points.add(table.require(cells, step, whole=True), table.require(cells, value))
+    return {name: points.series()}
 
 
-def read_evaluations(path: Path, most_bytes: float) -> Found:
-    """Stable-Baselines3's evaluations.npz: for each evaluation, its step and each episode's return and length."""
-    names = {
-        "results": "evaluation_return",
-        "ep_lengths": "evaluation_length",
-        "successes": "evaluation_success",
-    }
+def read_evaluations(path: Path, max_bytes: float) -> Found:
+    """Stable-Baselines3's evaluations.npz, as the mean over each evaluation's episodes."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        if size <= most_bytes:
-            with np.load(path, allow_pickle=False) as arrays:
-                steps = arrays["timesteps"].astype(np.int64)
-                held = ["results", *(name for name in names if name in arrays)]
-                return {
-                    names[name]: Series(steps, arrays[name].reshape(len(steps), -1).mean(1))
-                    for name in held
-                }
+        if size <= max_bytes:
+            return _evaluation_means(path)
     except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
-            f"{path} is damaged, or is not Stable-Baselines3's evaluations.npz, with timesteps and results ({error})."
+            f"{path} is damaged, or is not Stable-Baselines3's evaluations.npz, "
+            f"with timesteps and results ({error})."
         ) from None
     raise ValueError(
         f"{path} unpacks to {size / 1e6:,.4g} MB. If it is the right one, raise max_megabytes."
     )
 
 
-def in_order(points: dict[str, array]) -> Found:
-    """It empties `points` as it goes, so that a long log is never held twice."""
+def _evaluation_means(path: Path) -> Found:
     found = {}
-    for name in list(points):
-        steps, values = np.frombuffer(points.pop(name)).reshape(-1, 2).T
-        order = np.argsort(steps, kind="stable")
-        found[name] = Series(steps[order].astype(np.int64), values[order])
+    with np.load(path, allow_pickle=False) as arrays:
+        steps = arrays["timesteps"].astype(np.int64)
+        for theirs, ours in EVALUATIONS.items():
+            if theirs == "results" or theirs in arrays:  # only the results must be there
+                by_episode = arrays[theirs].reshape(len(steps), -1)
+                found[ours] = Series(steps, by_episode.mean(1))
     return found
