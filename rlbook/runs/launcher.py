@@ -2,118 +2,75 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from rlbook import logs
+from gymnasium.vector import VectorEnv
+
 from rlbook._utils import ranks, seeding
 from rlbook.agents.base.agent import Agent
+from rlbook.logs import CSV, Stdout, TensorBoard
+from rlbook.logs.writers import Log
 from rlbook.runner.workers import closing
-from rlbook.runs.config import Config
+from rlbook.runs.config import Config, ConfigSource
 from rlbook.runs.run_folder import RunFolder
+from rlbook.runs.toml_data import Overrides
 from rlbook.runs.watchers import Checkpoints, Evaluator
 from rlbook.training.checkpoint import load
 from rlbook.training.continuity import resume_on
 from rlbook.training.distributed import require_parallel
 from rlbook.training.evaluate import Evaluation, evaluate
 from rlbook.training.loop import train
-from rlbook.training.preflight import require_learning
-
-Source = str | os.PathLike | Mapping[str, Any]
+from rlbook.training.preflight import Watcher, require_learning
 
 
 def run(
-    config: Source,
-    overrides: Iterable[str] | Mapping = (),
+    config: ConfigSource,
+    overrides: Overrides = (),
     *,
     out: str | os.PathLike | None = None,
     resume: bool = False,
 ) -> Agent:
-    """What `rlbook train` does: train as a config says, with logs and checkpoints in the folder `out`.
+    """What `rlbook train` does: train as a config says, with logs and checkpoints in a folder.
 
-    `config` is a TOML file, a dict of the same form, or a run's folder. `out` is by default runs/ and the file's name.
-    With `resume`, a run that is there goes on from its newest sound checkpoint, to `steps` in all.
+    Args:
+        config: A TOML file, a dict of the same form, or a run's folder.
+        overrides: A dict by dotted key, or a list of "key=value".
+        out: The run's folder. By default it is runs/ and the file's name.
+        resume: A run that is there goes on from its newest sound checkpoint, to `steps` in all.
     """
-    settings, folder = _locate(config, overrides, out)
-    with ExitStack() as stack:
-        env, watchers = stack.enter_context(closing(settings.env())), []
-        agent = settings.agent(env)  # so that a bad option leaves no folder behind
-        require_parallel(agent)
-        try:
-            if not ranks.rank():
-                trial = stack.enter_context(closing(settings.env(evaluation=True)))
-                watchers = _watchers(settings, folder, trial)
-                settings.toml(folder.path)  # likewise
-                stack.enter_context(folder.held())
-                settings = folder.settled(settings, resume)
-                agent = settings.agent(env)
-                if newest := watchers[-1].newest():
-                    load(newest, into=agent)
-                if (left := settings["steps"] - agent.steps) > 0:
-                    _require_learning(agent, left)
-                    folder.note(settings, agent)
-                    stack.enter_context(folder.noting_the_end(agent))
-        except Exception as error:
-            ranks.gathered(str(error))
-            raise
-        if isinstance(done := ranks.gathered(agent.steps)[0], str):
-            raise ValueError(done)
-        if (left := settings["steps"] - done) > 0:
-            resume_on(agent, env)
-            train(agent, env, left, watch=watchers, progress=False)
-        if watchers and isinstance(
-            watchers[0], Evaluator
-        ):  # the final weights are always evaluated
-            for watcher in watchers:
-                watcher.start(agent)
-            watchers[0].evaluate(agent)
-            for watcher in watchers[1:]:
-                watcher(agent)
-                watcher.finish(agent)
-    return agent
-
-
-def _require_learning(agent: Agent, steps: int) -> None:
-    """Before the folder takes the new settings, and with the fix in a config's terms."""
-
-    def override(name: str, start: float) -> str:
-        return f'add "agent.{name}={{start={start:g}, end=0, steps={steps}, after={agent.steps}}}"'
-
-    with warnings.catch_warnings(action="ignore"):  # rl.train gives those
-        require_learning(agent, steps, override)
+    folder = RunFolder(folder_of(config, out))
+    settings = _read_config(config, overrides)
+    with closing(settings.env()) as env:
+        if ranks.rank() == 0:  # usually the only process
+            return _lead(settings, env, folder, resume)
+        return _follow(settings, env)
 
 
 def evaluate_run(
-    config: Source,
-    overrides: Iterable[str] | Mapping = (),
+    config: ConfigSource,
+    overrides: Overrides = (),
     *,
     out: str | os.PathLike | None = None,
     checkpoint: str | os.PathLike = "latest",
 ) -> Evaluation:
-    """Evaluate a checkpoint as the config says, and write nothing. It is "latest", "best", "step_N" or any file.
+    """Evaluate a checkpoint as the config says, and write nothing.
 
-    The episodes are other ones than those by which "best" was chosen.
+    `checkpoint` is "latest", "best", "step_N" or any file, and the other arguments are as in
+    `rl.run`. The episodes are other ones than those by which "best" was chosen.
     """
-    settings, folder = _locate(config, overrides, out)
-    named = folder.checkpoints / f"{checkpoint}.safetensors"
-    path = named if named.exists() or not Path(checkpoint).suffix else Path(checkpoint)
-    if not path.exists():
-        names = (
-            ", ".join(sorted(x.stem for x in folder.checkpoints.glob("[!.]*.safetensors")))
-            or "none"
-        )
-        raise FileNotFoundError(
-            f"There is no checkpoint at {path.absolute()}. Those of {folder.path}: {names}."
-        )
+    folder = RunFolder(folder_of(config, out))
+    settings = _read_config(config, overrides)
+    path = folder.find_checkpoint(checkpoint)
     with closing(settings.env(evaluation=True)) as env:
         agent = load(path, into=settings.agent(env), replay=False)
         seed = seeding.derive(settings.get("seed", 0), "evaluation")
-        return evaluate(agent, env, seed=seed, **_evaluation(settings))
+        return evaluate(agent, env, seed=seed, **_evaluation_keywords(settings))
 
 
-def folder_of(config: Source, out: str | os.PathLike | None) -> Path:
+def folder_of(config: ConfigSource, out: str | os.PathLike | None) -> Path:
     """Where a run's files go."""
     if out is not None:
         return Path(out).expanduser()
@@ -122,39 +79,116 @@ def folder_of(config: Source, out: str | os.PathLike | None) -> Path:
             "A config that is a dict needs a folder for its run. Give out='runs/NAME'."
         )
     path = Path(config).expanduser()
-    if path.is_dir() or (path.name == "config.toml" and path.with_name("run.json").exists()):
-        return path if path.is_dir() else path.parent
+    if path.is_dir():
+        return path
+    if path.name == "config.toml" and path.with_name("run.json").exists():
+        return path.parent
     return Path("runs") / path.stem
 
 
-def _locate(
-    config: Source, overrides: Any, out: str | os.PathLike | None
-) -> tuple[Config, RunFolder]:
-    folder = RunFolder(folder_of(config, out))
-    if not isinstance(config, Mapping) and (path := Path(config).expanduser()).is_dir():
-        config = path / "config.toml"
-        if not config.exists():
-            inside = ", ".join(sorted(x.parent.name for x in path.glob("*/run.json"))) or "none"
-            raise ValueError(
-                f"{path} is not a run's folder. Give one, or a config file. Its runs: {inside}."
-            )
-    return Config(config, overrides), folder
+def _read_config(config: ConfigSource, overrides: Overrides) -> Config:
+    """As `Config`, but it also takes a run's folder."""
+    if isinstance(config, Mapping) or not Path(config).expanduser().is_dir():
+        return Config(config, overrides)
+    folder = RunFolder(Path(config).expanduser())
+    if not folder.config.exists():
+        inside = sorted(record.parent.name for record in folder.path.glob("*/run.json"))
+        raise ValueError(
+            f"{folder.path} is not a run's folder. Give one, or a config file. "
+            f"Its runs: {', '.join(inside) or 'none'}."
+        )
+    return Config(folder.config, overrides)
 
 
-def _evaluation(config: Config) -> dict[str, Any]:
+def _lead(config: Config, env: VectorEnv, folder: RunFolder, resume: bool) -> Agent:
+    """The run on rank 0, which alone reads and writes the folder."""
+    require_parallel(config.agent(env))
+    with ExitStack() as stack:
+        try:
+            # All that a bad setting can break comes first, so that it leaves no folder behind.
+            evaluation_env = stack.enter_context(closing(config.env(evaluation=True)))
+            evaluator = _evaluator(config, evaluation_env)
+            logs = [_log(kind, config, folder.path) for kind in config["log.to"]]
+            checkpoints = Checkpoints(folder.checkpoints, **config.under("checkpoints."))
+            config.toml(folder.path)
+
+            stack.enter_context(folder.locked())
+            config = folder.config_to_run(config, resume)
+            agent = config.agent(env)
+            if newest := checkpoints.newest():
+                load(newest, into=agent)
+            steps_left = config["steps"] - agent.steps
+            if steps_left > 0:
+                _require_learning(agent, steps_left)
+                stack.enter_context(folder.recorded(config, agent))
+        except Exception as error:
+            ranks.gathered(str(error))  # the other ranks are waiting in `_follow`
+            raise
+        ranks.gathered(agent.steps)
+
+        # The logs come before the checkpoints, so that a log never lacks what a checkpoint has.
+        writers: list[Log | Checkpoints] = [*logs, checkpoints]
+        if evaluator is None:
+            _train(agent, env, steps_left, [*writers])
+        else:
+            _train(agent, env, steps_left, [evaluator, *writers])
+            _evaluate_final_weights(agent, evaluator, writers)
+    return agent
+
+
+def _follow(config: Config, env: VectorEnv) -> Agent:
+    """The run on any other rank. `train` gives it the weights of rank 0."""
+    agent = config.agent(env)
+    require_parallel(agent)
+    steps_or_error = ranks.gathered(agent.steps)[0]
+    if isinstance(steps_or_error, str):
+        raise ValueError(steps_or_error)
+    _train(agent, env, config["steps"] - steps_or_error, watchers=[])
+    return agent
+
+
+def _train(agent: Agent, env: VectorEnv, steps: int, watchers: list[Watcher]) -> None:
+    if steps > 0:
+        resume_on(agent, env)
+        train(agent, env, steps, watch=watchers, progress=False)
+
+
+def _evaluate_final_weights(
+    agent: Agent, evaluator: Evaluator, writers: list[Log | Checkpoints]
+) -> None:
+    """A run may end between two evaluations, and its last weights may be its best."""
+    evaluator.start(agent)
+    for writer in writers:
+        writer.start(agent)
+    evaluator.evaluate(agent)
+    for writer in writers:
+        writer(agent)
+        writer.finish(agent)
+
+
+def _require_learning(agent: Agent, steps: int) -> None:
+    """The check that `train` makes, but before the folder changes, and with a config's own fix."""
+
+    def override(name: str, start: float) -> str:
+        return f'add "agent.{name}={{start={start:g}, end=0, steps={steps}, after={agent.steps}}}"'
+
+    with warnings.catch_warnings(action="ignore"):  # `train` will give them
+        require_learning(agent, steps, override)
+
+
+def _evaluator(config: Config, env: VectorEnv) -> Evaluator | None:
+    if config["evaluation.every"] == 0:
+        return None
+    return Evaluator(env, every=config["evaluation.every"], **_evaluation_keywords(config))
+
+
+def _evaluation_keywords(config: Config) -> dict[str, Any]:
     return {name: config.get(f"evaluation.{name}") for name in ("episodes", "explore", "max_steps")}
 
 
-def _watchers(config: Config, folder: RunFolder, trial: Any) -> list[Any]:
-    """The logs come before the checkpoints, so that a log never lacks what a checkpoint has."""
-    every = config["evaluation.every"]
-    makers = {
-        "stdout": lambda: logs.Stdout(every=config["log.every"]),
-        "csv": lambda: logs.CSV(folder.path),
-        "tensorboard": lambda: logs.TensorBoard(folder.path),
-    }
-    return [
-        *([Evaluator(trial, every=every, **_evaluation(config))] if every else []),
-        *(makers[name]() for name in config["log.to"]),
-        Checkpoints(folder.checkpoints, **config.under("checkpoints.")),
-    ]
+def _log(kind: str, config: Config, folder: Path) -> Log:
+    if kind == "stdout":
+        return Stdout(every=config["log.every"])
+    if kind == "csv":
+        return CSV(folder)
+    return TensorBoard(folder)

@@ -6,6 +6,7 @@ import re
 import secrets
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 from rlbook._utils import seeding
 from rlbook._utils.checks import whole_number
@@ -19,13 +20,15 @@ from rlbook.training.history_file import HistoryFile
 
 SCORE = "evaluation_return"
 SHORT_HISTORY = 2_000  # points; a checkpoint holds a history of up to this many itself
+LEFTOVERS = (".*.safetensors.*.tmp", ".history.bin.*.tmp")  # of a run that was killed as it saved
 
 
 class Evaluator:
-    """Every `every` steps, records "evaluation_return" and "evaluation_length": means over `episodes` on its own env.
+    """Every `every` steps, records "evaluation_return" and "evaluation_length".
 
-    Each evaluation of an agent meets the same starts. List it before the logs and checkpoints that should see it.
-    `explore` and `max_steps` are as in `rl.evaluate`.
+    They are means over `episodes` on its own env, and each evaluation of an agent meets the same
+    starts. `explore` and `max_steps` are as in `rl.evaluate`. List it before the logs and
+    checkpoints that should see it.
     """
 
     needs_own_env = True
@@ -40,8 +43,11 @@ class Evaluator:
         max_steps: int | None = None,
     ) -> None:
         self.max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
-        self.env, self.explore, self._steps = env, explore, 0
-        self.every, self.episodes = whole_number("every", every), whole_number("episodes", episodes)
+        self.env = env
+        self.explore = explore
+        self._steps = 0  # the agent's, at the start or the last evaluation
+        self.every = whole_number("every", every)
+        self.episodes = whole_number("episodes", episodes)
 
     def start(self, agent: Agent) -> None:
         """Refuse an agent of other spaces. `rl.train` calls it first."""
@@ -54,19 +60,17 @@ class Evaluator:
 
     def evaluate(self, agent: Agent) -> None:
         """Evaluate now, unless that was done at this step."""
-        if _latest(agent.history)[0] != agent.steps:
-            seed = seeding.derive(agent.options.seed, "validation")
+        if _last_evaluation(agent.history).step != agent.steps:
             result = evaluate(
                 agent,
                 self.env,
                 self.episodes,
-                seed=seed,
+                seed=seeding.derive(agent.options.seed, "validation"),
                 explore=self.explore,
                 max_steps=self.max_steps,
             )
-            agent.history.record(
-                agent.steps, {SCORE: result.mean, "evaluation_length": result.lengths.mean()}
-            )
+            point = {SCORE: result.mean, "evaluation_length": result.lengths.mean()}
+            agent.history.record(agent.steps, point)
         self._steps = agent.steps
 
 
@@ -74,9 +78,11 @@ class Checkpoints:
     """Saves an agent into `folder`.
 
     step_N.safetensors  every `every` steps. The newest `keep` stay, or all if that is None.
-    latest.safetensors  at the same times, and when training ends or is interrupted. With `replay`, it has the replay.
+    latest.safetensors  at the same times, and when training ends or is interrupted. With `replay`,
+                        it has the replay.
     best.safetensors    whenever an Evaluator's score is the highest so far.
-    history.bin         a long history, which those share. When training ends, latest and best get their own copies.
+    history.bin         a long history, which those share. When training ends, latest and best get
+                        their own copies.
     """
 
     def __init__(
@@ -87,32 +93,28 @@ class Checkpoints:
         keep: int | None = 3,
         replay: bool = True,
     ) -> None:
-        self.folder, self.every, self.replay = (
-            Path(folder).expanduser(),
-            whole_number("every", every),
-            replay,
-        )
+        self.folder = Path(folder).expanduser()
+        self.every = whole_number("every", every)
+        self.replay = replay
         self.keep = None if keep is None else whole_number("keep", keep, least=0)
-        self.latest, self.best = (
-            self.folder / f"{name}.safetensors" for name in ("latest", "best")
-        )
-        self._steps, self._score = 0, -math.inf
+        self.latest = self.folder / "latest.safetensors"
+        self.best = self.folder / "best.safetensors"
+        self._steps = 0  # the agent's, at the start or the last save of latest
+        self._best_score = -math.inf
         self._history = HistoryFile(self.folder)
 
     def periodic(self) -> list[Path]:
         """The numbered checkpoints, oldest first."""
-        found = (
-            re.fullmatch(r"step_(\d+)\.safetensors", path.name)
-            for path in self.folder.glob("step_*")
-        )
-        return [
-            self.folder / match[0]
-            for match in sorted(filter(None, found), key=lambda match: int(match[1]))
-        ]
+        steps = {}
+        for path in self.folder.glob("step_*"):
+            if match := re.fullmatch(r"step_(\d+)\.safetensors", path.name):
+                steps[path] = int(match[1])
+        return sorted(steps, key=lambda path: steps[path])
 
     def newest(self) -> Path | None:
-        """The sound checkpoint to go on from, if there is one. Damaged ones are renamed, with a warning."""
-        steps, damaged = {}, {}
+        """The sound checkpoint to go on from, if any. Damaged ones are renamed, with a warning."""
+        steps = {}
+        damaged = {}
         for path in filter(Path.exists, [self.latest, *self.periodic(), self.best]):
             try:
                 steps[path] = checkpoint.stored_steps(path)
@@ -122,49 +124,45 @@ class Checkpoints:
                 damaged[path] = error
         if damaged and not steps:
             raise next(iter(damaged.values()))
+
         for path in damaged:
             kept = path.rename(path.with_name(f"{path.name}.{secrets.token_hex(2)}.damaged"))
             warnings.warn(
                 f"{path} is damaged, and is now {kept.name}. The sound ones are used.", stacklevel=2
             )
-        if (
-            self.latest in steps
-        ):  # it alone has the replay, which is worth more than the few steps since
+        # Only latest has the replay, which is worth more than the few steps to a later best.
+        if self.latest in steps:
             steps.pop(self.best, None)
-        return max(steps, key=steps.__getitem__, default=None)  # of equals, the first
+        return max(steps, key=lambda path: steps[path], default=None)  # latest wins a tie
 
     def start(self, agent: Agent) -> None:
         """Refuse a folder that holds another run's checkpoints. `rl.train` calls it first."""
         newest = self.newest()
-        if newest and not (
-            agent.steps >= checkpoint.stored_steps(newest) and _continues(agent.history, newest)
-        ):
+        if newest and not _continues(agent, newest):
             raise ValueError(
-                f"{self.folder} holds the checkpoints of another run, or of a later stage of this one. "
-                f"Give another folder, or go on from rl.load({str(newest)!r})."
+                f"{self.folder} holds the checkpoints of another run, or of a later stage of this "
+                f"one. Give another folder, or go on from rl.load({str(newest)!r})."
             )
         self.folder.mkdir(parents=True, exist_ok=True)
-        for pattern in (
-            ".*.safetensors.*.tmp",
-            ".history.bin.*.tmp",
-        ):  # from a run that was killed while it saved
+        for pattern in LEFTOVERS:
             for leftover in self.folder.glob(pattern):
                 leftover.unlink()
+
         self._steps = agent.steps
-        self._score = (
-            _latest(checkpoint.stored_history(self.best))[1] if self.best.exists() else -math.inf
-        )
+        self._best_score = -math.inf
+        if self.best.exists():
+            self._best_score = _last_evaluation(checkpoint.stored_history(self.best)).score
 
     def __call__(self, agent: Agent) -> None:
-        step, score = _latest(agent.history)
-        if step == agent.steps and score > self._score:
+        step, score = _last_evaluation(agent.history)
+        if step == agent.steps and score > self._best_score:
             self._save(agent, self.best)
-            self._score = score
+            self._best_score = score
         if agent.steps // self.every > self._steps // self.every:
             self._save(agent, self.latest, self.replay)
             self._steps = agent.steps
             if self.keep != 0:
-                self._number(agent)
+                self._save_periodic(agent)
 
     def finish(self, agent: Agent) -> None:
         """Save latest.safetensors now. `rl.train` calls it at the end."""
@@ -175,26 +173,38 @@ class Checkpoints:
         self._steps = agent.steps
 
     def _save(self, agent: Agent, path: Path, replay: bool = False) -> None:
-        is_long = sum(map(agent.history.count, agent.history)) > SHORT_HISTORY
-        checkpoint.write(agent, path, replay, self._history if is_long else None)
+        points = sum(agent.history.count(name) for name in agent.history)
+        history_file = self._history if points > SHORT_HISTORY else None
+        checkpoint.write(agent, path, replay, history_file)
 
-    def _number(self, agent: Agent) -> None:
+    def _save_periodic(self, agent: Agent) -> None:
         self._save(agent, self.folder / f"step_{agent.steps}.safetensors")
-        for path in self.periodic()[: -self.keep] if self.keep else ():
-            path.unlink()
+        if self.keep is not None:
+            for path in self.periodic()[: -self.keep]:
+                path.unlink()
 
 
-def _latest(history: History) -> tuple[int, float]:
-    """The step and the score of the last evaluation."""
-    if not (count := history.count(SCORE)):
-        return -1, -math.inf
+class Scored(NamedTuple):
+    step: int
+    score: float
+
+
+def _last_evaluation(history: History) -> Scored:
+    count = history.count(SCORE)
+    if count == 0:
+        return Scored(step=-1, score=-math.inf)
     last = history.since(SCORE, count - 1)
-    return int(last.steps[0]), float(last.values[0])
+    return Scored(step=int(last.steps[0]), score=float(last.values[0]))
 
 
-def _continues(history: History, path: Path) -> bool:
-    earlier = checkpoint.stored_history(path)
-    return all(
-        name in history and history[name].values.tobytes().startswith(x.values.tobytes())
-        for name, x in earlier.items()
-    )
+def _continues(agent: Agent, path: Path) -> bool:
+    """Whether the checkpoint is an earlier stage of this agent, going by their histories."""
+    if agent.steps < checkpoint.stored_steps(path):
+        return False
+    for name, earlier in checkpoint.stored_history(path).items():
+        if name not in agent.history:
+            return False
+        # As bytes, NaN equals NaN.
+        if not agent.history[name].values.tobytes().startswith(earlier.values.tobytes()):
+            return False
+    return True
