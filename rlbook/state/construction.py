@@ -9,12 +9,13 @@ from torch import nn
 
 from rlbook.envs import Env, Spaces
 from rlbook.state import attributes
+from rlbook.state.outline import argument_of
 
 
 def note(agent: nn.Module, arguments: dict[str, Any]) -> None:
     """Keep in the agent what its constructor was given, and what its attributes now hold."""
     given = {
-        name: attributes.argument_of(value)
+        name: argument_of(value)
         for name, value in arguments.items()
         if name not in ("seed", "device") and not isinstance(value, Env | Spaces)
     }

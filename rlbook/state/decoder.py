@@ -1,4 +1,7 @@
-"""Giving an agent the attributes that the encoder stored. Nothing is imported, and no stored class's code runs."""
+"""Gives an agent the attributes that `encoder` stored.
+
+Nothing is imported, and no stored class's constructor runs.
+"""
 
 import copy
 import io
@@ -6,11 +9,11 @@ import json
 import random
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -19,69 +22,91 @@ from torch import Tensor, nn
 from rlbook._utils.origin import is_users
 from rlbook.envs import Spaces
 from rlbook.envs.serialized import space_from_json
-from rlbook.state import attributes, values
+from rlbook.state import attributes, classes, values
+from rlbook.state.encoder import Node
+from rlbook.state.outline import entry_of, outline_of
+from rlbook.state.shared_arrays import shared_array_ids
 
-ABSENT = object()
+ABSENT = object()  # stands for no value, since None is one
+
 FACTORIES = {
     kind.__name__: kind for kind in (int, float, bool, str, list, dict, set, tuple, deque, Counter)
 }
+"""The factories of a defaultdict that its name is enough for."""
+
+BUILT_FROM_ARGUMENTS: dict[str, type] = {"complex": complex, "range": range, "slice": slice}
+
+Change: TypeAlias = Callable[[], object]
 
 
 class Misfit(Exception):
-    pass
+    """The agent lacks something that a stored attribute needs."""
 
 
-def decode(agent: Any, stored: dict[str, Tensor], keep_settings: bool) -> list[Callable[[], Any]]:
-    """The changes that give `agent` the stored attributes. They are only listed, so that a refusal changes nothing.
+def decode(agent: nn.Module, stored: dict[str, Tensor], keep_settings: bool) -> list[Change]:
+    """The changes that give `agent` the stored attributes.
 
-    With `keep_settings`, whatever the saved agent never changed stays as this agent was built.
+    They are only listed, so that a refusal changes nothing. Call each in turn to make them.
+
+    Args:
+        agent: The agent to load into.
+        stored: The tensors that `encode` gave.
+        keep_settings: Leave as this agent was built whatever the saved agent never changed.
     """
     tree = json.loads(stored["tree"].numpy().tobytes())
-    decoder = Decoder(
-        agent, stored["bytes"], tree["settings"] if keep_settings else (), tree["deleted"]
-    )
+    settings = tree["settings"] if keep_settings else ()
+    decoder = Decoder(agent, stored["bytes"], settings, tree["deleted"])
     holders = attributes.holders(agent)
+    has_users_code = not all(map(attributes.is_library, holders.values()))
+
     for path, node in tree["attributes"].items():
         place, dot, name = path.rpartition(".")
-        if (holder := holders.get(place + dot)) is None:
+        holder = holders.get(place + dot)
+        if holder is None:
             raise Misfit(f"it has no {place}")
         try:
             value = decoder.value(node, getattr(holder, name, ABSENT), path)
         except Misfit as misfit:
-            if not all(map(attributes.is_library, holders.values())):
+            if has_users_code:
                 raise
             # No code of rlbook's own reads it, so the agent is whole without it.
             warnings.warn(f"The loaded agent lacks {path}: {misfit}.", stacklevel=4)
-            continue
-        decoder.changes.append(partial(vars(holder).__setitem__, name, value))
+        else:
+            decoder.changes.append(partial(vars(holder).update, {name: value}))
     return [*decoder.changes, partial(attributes.note_as_built, agent, tree["settings"])]
 
 
 class Decoder:
-    """Each method takes a node, and what the agent has at present in that place."""
+    """Turns nodes into values. What must happen to the agent's own objects goes into `changes`.
+
+    Its methods take a node, what the agent has at `present` in that place, and the place's path.
+    """
 
     def __init__(
-        self, agent: Any, data: Tensor, settings: Iterable[str], deleted: Iterable[str]
+        self, agent: nn.Module, data: Tensor, settings: Iterable[str], deleted: Iterable[str]
     ) -> None:
-        self.device, self.parts = agent.device, attributes.parts(agent)
-        self.data = io.BytesIO(data.numpy().tobytes())
-        self.built = {
-            path: x for outline in agent._as_built.values() for path, x in outline.items()
-        }
-        self.kept = self.built.keys() & set(settings)
-        self.views = _shared_memory(agent)
-        self.made: dict[int, Any] = {}
-        self.referred: set[int] = set()
-        self.deleted = set(deleted)
-        self.reused: set[int] = set(map(id, self.parts.values()))
-        self.changes: list[Callable[[], Any]] = []
-        self.classes = cache(_classes)
+        self.device: torch.device = vars(agent)["device"]
+        self.parts = attributes.parts(agent)
+        self.built = attributes.merged(attributes.outlines_as_built(agent))
+        self.shared_arrays = shared_array_ids(agent)
 
-    def value(self, node: Any, present: Any, path: str) -> Any:
-        if path in self.kept and (kept := self._as_built(present, path)) is not ABSENT:
-            if isinstance(node, dict) and "id" in node:
-                self._note(node, kept, path)
-            return kept
+        self.data = io.BytesIO(data.numpy().tobytes())
+        self.kept = self.built.keys() & set(settings)  # the paths that stay as they were built
+        self.deleted = set(deleted)
+
+        self.changes: list[Change] = []
+        self.made: dict[int, object] = {}  # by the number of its node
+        self.referred_to: set[int] = set()  # the numbers that another node has asked for
+        self.claimed = {id(part) for part in self.parts.values()}
+
+    def value(self, node: object, present: object, path: str) -> object:
+        """What belongs at `path`: a new object, or the present one with changes listed for it."""
+        if path in self.kept:
+            setting = self._as_built(present, path)
+            if setting is not ABSENT:
+                self._pass_over(node, setting, path)
+                return setting
+
         if not isinstance(node, dict):
             return node
         if node["kind"] == "container":
@@ -91,39 +116,48 @@ class Decoder:
             self.made[node["id"]] = value
         return value
 
-    def _as_built(self, present: Any, path: str) -> Any:
-        if type(self.built[path]) in values.SCALARS:
-            return self.built[path]
-        is_unchanged = present is not ABSENT and attributes.entry_of(present) == self.built[path]
-        inside = attributes.outline(present, path).items() if is_unchanged else ()
-        return (
-            present
-            if is_unchanged and all(self.built.get(key, x) == x for key, x in inside)
-            else ABSENT
-        )
+    # Settings that the agent keeps
 
-    def _note(self, node: dict[str, Any], kept: Any, path: str) -> None:
-        """Another attribute may refer to a stored value that is not used, or to something in it."""
-        changes, settings = len(self.changes), self.kept
+    def _as_built(self, present: object, path: str) -> object:
+        """What the constructor put here, or ABSENT if the agent no longer has that."""
+        built = self.built[path]
+        if type(built) in values.SCALARS:
+            return built
+        if present is ABSENT or entry_of(present) != built:
+            return ABSENT
+        for inner_path, entry in outline_of(present, path).items():
+            if self.built.get(inner_path, entry) != entry:
+                return ABSENT
+        return present
+
+    def _pass_over(self, node: object, setting: object, path: str) -> None:
+        """Decode a node that is not used, since a later one may refer to it or to a part of it."""
+        if not isinstance(node, dict) or "id" not in node:
+            return
+        count = len(self.changes)
+        kept = self.kept
         self.kept = set()
         with suppress(Misfit):
             self.value(node, ABSENT, path)
-        del self.changes[changes:]
-        self.kept, self.made[node["id"]] = settings, kept
+        self.kept = kept
+        del self.changes[count:]
+        self.made[node["id"]] = setting
 
-    def _leaf(self, node: dict[str, Any], present: Any, path: str) -> Any:
+    # Leaves
+
+    def _leaf(self, node: Node, present: object, path: str) -> object:
         match node["kind"]:
             case "same":
-                self.referred.add(node["id"])
+                self.referred_to.add(node["id"])
                 return self.made[node["id"]]
             case "part" if node["name"] in self.parts:
                 return self.parts[node["name"]]
             case "as built" if present is not ABSENT:
                 return present
             case "array":
-                return self._filled(present, self._array(node))
+                return self._placed(self._array(node), present)
             case "tensor" | "parameter":
-                return self._filled(present, self._tensor(node))
+                return self._placed(self._tensor(node), present)
             case "objects":
                 items = [self.value(item, ABSENT, f"{path}[]") for item in node["items"]]
                 return np.fromiter(items, object, len(items)).reshape(node["shape"])
@@ -132,16 +166,14 @@ class Decoder:
             case "bytes":
                 return self._array(node["array"]).tobytes()
             case "complex" | "range" | "slice":
-                kind: Any = {"complex": complex, "range": range, "slice": slice}[node["kind"]]
-                return kind(*(self.value(x, ABSENT, f"{path}[]") for x in node["arguments"]))
+                arguments = [self.value(x, ABSENT, f"{path}[]") for x in node["arguments"]]
+                return BUILT_FROM_ARGUMENTS[node["kind"]](*arguments)
             case "path":
                 return Path(node["text"])
+            case "spaces" if isinstance(present, Spaces):
+                return present
             case "spaces":
-                return (
-                    present
-                    if isinstance(present, Spaces)
-                    else Spaces(*map(space_from_json, node["spaces"]))
-                )
+                return Spaces(*map(space_from_json, node["spaces"]))
             case "enum":
                 value = self.value(node["value"], ABSENT, path)
                 return self._class(node["class"], present, path)(value)
@@ -149,198 +181,187 @@ class Decoder:
                 return self._generator(node, present, path)
         raise Misfit(f"it has no {node.get('name', path).rstrip('.')}")
 
-    def _array(self, node: dict[str, Any]) -> np.ndarray:
+    def _array(self, node: Node) -> np.ndarray:
         self.data.seek(node["start"])
         return np.load(self.data, allow_pickle=False)
 
-    def _tensor(self, node: dict[str, Any]) -> Tensor:
-        tensor = torch.empty(node["shape"], dtype=vars(torch)[node["dtype"]])
-        tensor.view(-1).view(torch.uint8).copy_(torch.from_numpy(self._array(node["array"])))
+    def _tensor(self, node: Node) -> Tensor:
+        dtype = vars(torch)[node["dtype"]]  # `getattr` would import a submodule of that name
+        tensor = torch.empty(node["shape"], dtype=dtype)
+        content = torch.from_numpy(self._array(node["array"]))
+        tensor.view(-1).view(torch.uint8).copy_(content)
         tensor = tensor.to(self.device)
         if node["kind"] == "parameter":
             return nn.Parameter(tensor, node["requires_grad"])
         return tensor.requires_grad_(node["requires_grad"])
 
-    def _filled(self, present: Any, array: Any) -> Any:
-        """A new array, unless something else depends on the present one: an optimiser, or a view of it."""
-        if type(present) is not type(array) or (present.shape, present.dtype) != (
-            array.shape,
-            array.dtype,
-        ):
+    def _placed(self, array: Tensor | np.ndarray, present: object) -> object:
+        """The new array, unless an optimiser or a view depends on the present one."""
+        if not isinstance(present, values.ARRAYS) or type(present) is not type(array):
             return array
-        if id(present) not in self.views or not self._claim(present):
+        fits = present.shape == array.shape and present.dtype == array.dtype
+        if not (fits and id(present) in self.shared_arrays and self._claim(present)):
             return array
-        fill: Any = (
-            present.data.copy_ if isinstance(present, Tensor) else partial(np.copyto, present)
-        )
+        fill: Callable[..., object]
+        fill = present.data.copy_ if isinstance(present, Tensor) else partial(np.copyto, present)
         self.changes.append(partial(fill, array))
         return present
 
-    def _generator(self, node: dict[str, Any], present: Any, path: str) -> Any:
-        state, kind = (
-            self.value(node["state"], ABSENT, f"{path}()"),
-            values.GENERATORS[node["which"]],
-        )
-        if not (isinstance(present, kind) and self._claim(present)):
-            present = _new_generator(kind, state)
-        values.set_generator_state(
-            copy.deepcopy(present), state
-        )  # a state of another kind should fail now
-        self.changes.append(partial(values.set_generator_state, present, state))
-        return present
+    def _generator(self, node: Node, present: object, path: str) -> values.RandomGenerator:
+        state = self.value(node["state"], ABSENT, f"{path}()")
+        kind = values.GENERATORS[node["which"]]
+        if isinstance(present, kind) and self._claim(present):
+            generator = present
+        else:
+            generator = _new_generator(kind, state)
+        # A state that does not fit must fail now, while nothing has been changed.
+        values.set_generator_state(copy.deepcopy(generator), state)
+        self.changes.append(partial(values.set_generator_state, generator, state))
+        return generator
 
-    def _container(self, node: dict[str, Any], present: Any, path: str) -> Any:
+    # Containers and records
+
+    def _container(self, node: Node, present: object, path: str) -> object:
         kind = self._class(node["class"], present, path)
         if issubclass(kind, tuple | frozenset):
-            items = self._items(node, present, path)
-            base: Any = tuple if issubclass(kind, tuple) else frozenset
-            return (
-                base.__new__(kind, items)
-                if is_users(kind) or hasattr(kind, "_fields")
-                else kind(items)
-            )
+            return _new_immutable(kind, self._items(node, present, path))
 
-        # An object is changed in place, since a method or a closure may refer to it. A frozen one may be shared.
-        is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-        in_place = (
-            type(present) is kind
-            and not issubclass(kind, (*values.COLLECTIONS, dict))
-            and not is_frozen
-        )
-        made = self.made[node["id"]] = (
-            present if in_place and self._claim(present) else kind.__new__(kind)
-        )
-        if made is present:
-            gone = values.fields_of(present).keys() - node.get("fields", {}).keys()
-            self.changes += [
-                partial(object.__delattr__, present, x)
-                for x in gone
-                if f"{path}.{x}" in self.deleted
-            ]
-        if issubclass(kind, defaultdict):
-            made.default_factory = self._factory(node, present, path)
-        if issubclass(kind, deque):
-            deque.__init__(made, (), node["maxlen"])
-        if issubclass(kind, dict):
-            factory = made.default_factory if isinstance(made, defaultdict) else None
-            for key, item in self._entries(node, present, factory, path):
-                made[key] = item
-        elif issubclass(kind, values.COLLECTIONS):
-            (made.update if issubclass(kind, set) else made.extend)(
-                self._items(node, present, path)
-            )
+        # A record is changed in place, since a method or a closure may refer to it.
+        if type(present) is kind and _is_mutable_record(kind) and self._claim(present):
+            self.made[node["id"]] = present
+            self._change_fields(node, present, path)
+            return present
+
+        made = _new_empty(kind)
+        self.made[node["id"]] = made  # before it is filled, since it may hold itself
+        if isinstance(made, dict):
+            self._fill_dict(made, node, present, path)
+        elif isinstance(made, list | set | deque):
+            self._fill_collection(made, node, present, path)
         for name, field in node.get("fields", {}).items():
             value = self.value(field, getattr(present, name, ABSENT), f"{path}.{name}")
-            change = partial(object.__setattr__, made, name, value)
-            if made is present:
-                self.changes.append(change)
-            else:
-                change()  # at once, since a set or a dict may need its hash
-        # A hook, or the caller, may hold the list that the constructor left empty. A full one may be a shared default.
-        is_plain = kind in (list, dict, set) or (
-            kind is deque and getattr(present, "maxlen", 0) == node["maxlen"]
-        )
-        if (
-            is_plain
-            and type(present) is kind
-            and not present
-            and node["id"] not in self.referred
-            and self._claim(present)
-        ):
-            self.changes.append(
-                partial(present.update if kind in (dict, set) else present.extend, made)
-            )
-            made = self.made[node["id"]] = present
-        return made
+            object.__setattr__(made, name, value)  # at once, since a set may need its hash
+        return self._moved_into_empty(made, node, present)
 
-    def _items(self, node: dict[str, Any], present: Any, path: str) -> list[Any]:
-        olds = iter(present if isinstance(present, list | tuple | deque) else ())
-        return [
-            self.value(item, next(olds, ABSENT), f"{path}[{index}]")
-            for index, item in enumerate(node["items"])
-        ]
+    def _change_fields(self, node: Node, record: object, path: str) -> None:
+        fields = node.get("fields", {})
+        for name in values.fields_of(record).keys() - fields.keys():
+            if f"{path}.{name}" in self.deleted:
+                self.changes.append(partial(object.__delattr__, record, name))
+        for name, field in fields.items():
+            value = self.value(field, getattr(record, name, ABSENT), f"{path}.{name}")
+            self.changes.append(partial(object.__setattr__, record, name, value))
 
-    def _entries(
-        self, node: dict[str, Any], present: Any, factory: Any, path: str
-    ) -> Iterator[tuple[Any, Any]]:
-        olds = present if isinstance(present, dict) else {}
-        for stored_key, item in zip(node["keys"], node["items"], strict=True):
-            key = self.value(stored_key, ABSENT, f"{path}.keys()")
-            old = olds.get(key, ABSENT)
-            if old is ABSENT and factory and isinstance(item, dict) and "factory" in item:
-                old = factory()  # a defaultdict of defaultdicts, whose inner factory is code
-            yield (
-                key,
-                self.value(
-                    item,
-                    old,
-                    f"{path}[{key!r}]" if not isinstance(key, Tensor) else f"{path}[tensor]",
-                ),
-            )
+    def _fill_dict(self, table: dict, node: Node, present: object, path: str) -> None:
+        factory = None
+        if isinstance(table, defaultdict):
+            factory = _default_factory(node, present, path)
+            table.default_factory = factory
 
-    def _factory(self, node: dict[str, Any], present: Any, path: str) -> Any:
-        if isinstance(present, defaultdict):
-            return present.default_factory
-        if node["factory"] is None or node["factory"] in FACTORIES:
-            return FACTORIES.get(node["factory"])
-        raise Misfit(f"it has no defaultdict as {path}")
+        old_items = present if isinstance(present, dict) else {}
+        for key_node, item in zip(node["keys"], node["items"], strict=True):
+            key = self.value(key_node, ABSENT, f"{path}.keys()")
+            old = old_items.get(key, ABSENT)
+            is_defaultdict = isinstance(item, dict) and "factory" in item
+            if old is ABSENT and is_defaultdict and factory:
+                old = factory()  # the inner factory may be code, which only the outer one can give
+            table[key] = self.value(item, old, path + values.subscript(key))
 
-    def _class(self, label: str, present: Any, path: str) -> Any:
-        if values.label_of(type(present)) == label:
-            return type(present)
-        # A class that has moved from a notebook into a file, or back, is still meant.
-        if is_users(type(present)) and label.endswith(f".{type(present).__qualname__}"):
-            return type(present)
-        if (kind := self.classes().get(label)) is None or not values.may_rebuild(kind):
+    def _fill_collection(
+        self, collection: list | set | deque, node: Node, present: object, path: str
+    ) -> None:
+        if isinstance(collection, deque):
+            deque.__init__(collection, (), node["maxlen"])
+        items = self._items(node, present, path)
+        if isinstance(collection, set):
+            collection.update(items)
+        else:
+            collection.extend(items)
+
+    def _items(self, node: Node, present: object, path: str) -> list[object]:
+        old_items = iter(present if isinstance(present, list | tuple | deque) else ())
+        items = []
+        for index, item in enumerate(node["items"]):
+            old = next(old_items, ABSENT)
+            items.append(self.value(item, old, path + values.subscript(index)))
+        return items
+
+    def _moved_into_empty(self, made: Any, node: Node, present: Any) -> object:
+        """The new container, or the present one if that is empty and can take its items.
+
+        A hook or the caller may hold a list that the constructor left empty. One with items may
+        be a default that other agents share, so it is never written to.
+        """
+        kind = type(made)
+        if kind not in (list, dict, set, deque) or type(present) is not kind or present:
+            return made
+        if kind is deque and present.maxlen != made.maxlen:
+            return made
+        if node["id"] in self.referred_to or not self._claim(present):
+            return made
+        add_all = present.update if kind in (dict, set) else present.extend
+        self.changes.append(partial(add_all, made))
+        self.made[node["id"]] = present
+        return present
+
+    def _class(self, label: str, present: object, path: str) -> type:
+        present_kind = type(present)
+        if values.label_of(present_kind) == label:
+            return present_kind
+        # A class that has moved from a notebook into a file, or back, is still the same class.
+        if is_users(present_kind) and label.endswith(f".{present_kind.__qualname__}"):
+            return present_kind
+        kind = self._all_classes.get(label)
+        if kind is None or not classes.may_rebuild(kind):
             raise Misfit(f"{path} is a {label}, and that class is not defined here")
         return kind
 
-    def _claim(self, present: Any) -> bool:
-        """Whether this object is still free to take a stored value. Two attributes may start out as one object."""
-        is_free = id(present) not in self.reused
-        self.reused.add(id(present))
+    @cached_property
+    def _all_classes(self) -> dict[str, type]:
+        return classes.by_label()
+
+    def _claim(self, present: object) -> bool:
+        """Reserve an object for one stored value, and say whether it was still free.
+
+        Two attributes may start out as one object, and have been saved as two.
+        """
+        is_free = id(present) not in self.claimed
+        self.claimed.add(id(present))
         return is_free
 
 
-def _new_generator(kind: type, state: Any) -> Any:
+def _is_mutable_record(kind: type) -> bool:
+    """An object of a frozen dataclass may be shared with others, so it is replaced instead."""
+    declared_with = getattr(kind, "__dataclass_params__", None)
+    is_frozen = getattr(declared_with, "frozen", False)
+    return not is_frozen and not issubclass(kind, values.CONTAINERS)
+
+
+def _new_empty(kind: Any) -> object:
+    return kind.__new__(kind)
+
+
+def _new_immutable(kind: type, items: list[object]) -> object:
+    # A named tuple, or a class of the user's own, may have a constructor that takes other things.
+    if is_users(kind) or hasattr(kind, "_fields"):
+        base: Any = tuple if issubclass(kind, tuple) else frozenset
+        return base.__new__(kind, items)
+    return kind(items)
+
+
+def _new_generator(kind: type, state: Any) -> values.RandomGenerator:
     if kind in (torch.Generator, random.Random):
         return kind()
-    known = {x.__name__: x for x in np.random.BitGenerator.__subclasses__()}
-    return kind(known[state["bit_generator"]]())
+    algorithms = {x.__name__: x for x in np.random.BitGenerator.__subclasses__()}
+    algorithm = algorithms[state["bit_generator"]]
+    return kind(algorithm())
 
 
-def _classes() -> dict[str, type]:
-    """Every class that exists now, by its label. Of one that was defined twice, as in a notebook, the later."""
-    found: dict[str, type] = {}
-    queue, seen = deque([object]), set()
-    while queue:
-        for kind in type.__subclasses__(queue.popleft()):
-            if id(kind) not in seen:
-                seen.add(id(kind))
-                found[values.label_of(kind)] = kind
-                queue.append(kind)
-    return found
-
-
-def _shared_memory(agent: Any) -> set[int]:
-    """The ids of the agent's arrays that an optimiser may hold, or that share their memory with another."""
-    by_memory: dict[int, set[int]] = defaultdict(set)
-    held: set[int] = set()
-    queue = [x for holder in attributes.holders(agent).values() for x in vars(holder).values()]
-    seen = set()
-    for value in queue:
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, Tensor):
-            with suppress(NotImplementedError):  # a sparse one has no such memory
-                by_memory[value.untyped_storage().data_ptr()].add(id(value))
-            held |= {id(value)} if value.requires_grad and value.is_leaf else set()
-        elif isinstance(value, np.ndarray):
-            if value.flags.writeable:
-                by_memory[id(value if value.base is None else value.base)].add(id(value))
-        elif isinstance(value, (*values.COLLECTIONS, dict)):
-            queue.extend(item for _, item in values.items_of(value))
-        elif not values.is_leaf(value) and values.is_record(value):
-            queue.extend(values.fields_of(value).values())
-    return held.union(*(ids for ids in by_memory.values() if len(ids) > 1))
+def _default_factory(node: Node, present: object, path: str) -> Callable[[], object] | None:
+    if isinstance(present, defaultdict):
+        return present.default_factory
+    if node["factory"] is None:
+        return None
+    if node["factory"] not in FACTORIES:
+        raise Misfit(f"it has no defaultdict as {path}")
+    return FACTORIES[node["factory"]]

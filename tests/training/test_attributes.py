@@ -19,7 +19,7 @@ from helpers import Spy, same, snapshot, trained, zeros
 
 import rlbook as rl
 from rlbook.envs import Counter
-from rlbook.state import backup, decoder
+from rlbook.state import backup, classes
 from rlbook.training.digests import digests
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -182,6 +182,30 @@ def test_a_modules_attributes_and_a_buffer_that_is_assigned_anew_are_rolled_back
         assert (part.total, part.seen, part.dropout.p) == (2, [0, 2], 0.125)
 
 
+def test_buffers_that_a_failed_update_fills_adds_or_removes_are_rolled_back():
+    def start():
+        part = type("Part", (torch.nn.Module,), {})()
+        part.register_buffer("lazy", None)
+        part.register_buffer("removed", torch.ones(()))
+        part.register_buffer("scratch", torch.ones(()), persistent=False)
+        return {"part": part}
+
+    def fail(self):
+        self.part.lazy = torch.ones(())
+        self.part.scratch = self.part.scratch + 1
+        self.part.register_buffer("added", torch.ones(()))
+        self.register_buffer("first", torch.ones(()))
+        del self.part.removed
+        raise RuntimeError("failed")
+
+    agent = keeper(start, fail)(Counter())
+    with pytest.raises(RuntimeError, match="failed"):
+        rl.train(agent, Counter(), 2, progress=False)
+    assert (agent.part.lazy, agent.part.removed, agent.part.scratch) == (None, 1, 1)
+    assert list(agent.part.state_dict()) == ["removed"]
+    assert not hasattr(agent.part, "added") and not hasattr(agent, "first")
+
+
 def test_what_is_too_large_to_copy_is_named_and_still_saved(tmp_path):
     def change(self):
         self.rows.append(np.zeros(1)), self.few.append(0)
@@ -288,11 +312,11 @@ def test_what_cannot_be_stored_is_named_on_saving_and_on_loading(make, tmp_path)
         assert not hasattr(reloaded(agent, Keeper(Counter()), tmp_path), "odd")
 
 
-@pytest.mark.parametrize("classes", [{}, {f"{__name__}.Tally": threading.Thread}])
-def test_a_class_that_is_unknown_or_not_for_data_is_refused_and_changes_nothing(classes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("known", [{}, {f"{__name__}.Tally": threading.Thread}])
+def test_a_class_that_is_unknown_or_not_for_data_is_refused_and_changes_nothing(known, tmp_path, monkeypatch):
     agent, env = trained()
     agent.first, agent.tally = 1, Tally()
-    monkeypatch.setattr(decoder, "_classes", lambda: classes)
+    monkeypatch.setattr(classes, "by_label", lambda: known)
     before = snapshot(into := type("Own", (rl.PPO,), {})(env, hidden=(8,)))
     with pytest.raises(ValueError, match=r"tally is a .*Tally, and that class is not defined"):
         reloaded(agent, into, tmp_path)
@@ -331,6 +355,7 @@ class Dotted(dict):
         (Path("one"), Path("two")),
         pytest.param(Dotted(lr=1), Dotted(lr=2), id="dotted"),
         (np.zeros(3), np.ones(3)),
+        pytest.param(torch.zeros(1, 3)[:, 0], torch.ones(1, 3)[:, 0], id="column of one row"),
         (list(range(100)), list(range(1, 101))),
     ],
 )
