@@ -1,13 +1,13 @@
-"""One file that holds a run's history for all its periodic checkpoints, so that none has to write it again.
+"""One file with a run's history, so that its periodic checkpoints need not each write it again.
 
-It is rows of three float64 numbers: the metric's place in the history, the step and the value. A checkpoint says how
-many points of each metric are its own, and has their checksum.
+The file is rows of three float64 numbers: the metric's place in the history, the step and the
+value. A checkpoint notes how many points of each metric are its own, and their checksum.
 """
 
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,21 @@ from rlbook.history import History, Series
 
 NAME = "history.bin"
 NUMBER = np.dtype("<f8")
+COLUMNS = 3
+
+
+class Share(NamedTuple):
+    """A checkpoint's share of one metric: the first `points` in the file. In JSON it is a list."""
+
+    points: int
+    checksum: str
+
+
+class RunningHash(Protocol):
+    """What `hashlib.sha256()` returns, which has no public type."""
+
+    def update(self, data: bytes, /) -> None: ...
+    def hexdigest(self) -> str: ...
 
 
 class HistoryFile:
@@ -25,43 +40,55 @@ class HistoryFile:
         self.path = folder / NAME
         self._written: History | None = None
         self._counts: dict[str, int] = {}
-        self._digests: dict[str, Any] = {}
+        self._hashes: dict[str, RunningHash] = {}
 
-    def extend(self, history: History) -> dict[str, list[Any]]:
-        """Write what is new. Returns, for a checkpoint to note, each metric's number of points and their checksum."""
-        is_new = history is not self._written or not self.path.exists()
-        if is_new:
-            self._counts, self._digests = {}, {}
+    def extend(self, history: History) -> dict[str, Share]:
+        """Write what is new, and return what a checkpoint must note of each metric."""
+        starts_over = history is not self._written or not self.path.exists()
+        if starts_over:
+            self._counts = {}
+            self._hashes = {}
+
         self._written = None  # after a write that fails part of the way, the next starts over
-        rows = []
+        rows = self._new_rows(history)
+        if starts_over:
+            write_atomically(self.path, rows)
+        else:
+            self._append(rows)
+        self._written = history
+        return {name: Share(self._counts[name], self._hashes[name].hexdigest()) for name in history}
+
+    def _new_rows(self, history: History) -> bytes:
+        """The points that are not yet in the file. They are counted and hashed as written."""
+        blocks = []
         for place, name in enumerate(history):
             series = history.since(name, self._counts.get(name, 0))
             points = np.stack([series.steps, series.values], 1, dtype=NUMBER)
             self._counts[name] = history.count(name)
-            self._digests.setdefault(name, hashlib.sha256()).update(points.tobytes())
-            rows.append(np.insert(points, 0, place, axis=1).tobytes())
-        if is_new:
-            write_atomically(self.path, b"".join(rows))
-        else:
-            with self.path.open("ab") as file:
-                file.writelines(rows)
-                file.flush()
-                os.fsync(file.fileno())
-        self._written = history
-        return {name: [self._counts[name], self._digests[name].hexdigest()] for name in history}
+            self._hashes.setdefault(name, hashlib.sha256()).update(points.tobytes())
+            blocks.append(np.insert(points, 0, place, axis=1).tobytes())
+        return b"".join(blocks)
+
+    def _append(self, rows: bytes) -> None:
+        with self.path.open("ab") as file:
+            file.write(rows)
+            file.flush()
+            os.fsync(file.fileno())
 
 
-def read(folder: Path, noted: dict[str, list[Any]]) -> History | None:
+def read(folder: Path, shares: dict[str, Share]) -> History | None:
     """The history that a checkpoint has noted, or None if the folder's file does not hold it."""
-    if not (folder / NAME).is_file():
+    path = folder / NAME
+    if not path.is_file():
         return None
-    numbers = np.fromfile(folder / NAME, NUMBER)
-    rows = numbers[: len(numbers) // 3 * 3].reshape(
-        -1, 3
-    )  # a crash may have cut the last row short
+    numbers = np.fromfile(path, NUMBER)
+    whole_rows = len(numbers) // COLUMNS  # a crash may have cut the last row short
+    rows = numbers[: whole_rows * COLUMNS].reshape(-1, COLUMNS)
+
     history = History()
-    for place, (name, (count, checksum)) in enumerate(noted.items()):
-        points = rows[rows[:, 0] == place, 1:][:count]
+    for place, (name, (count, checksum)) in enumerate(shares.items()):
+        of_metric = rows[rows[:, 0] == place]
+        points = of_metric[:count, 1:]
         if hashlib.sha256(points.tobytes()).hexdigest() != checksum:
             return None
         history.extend(name, Series(*points.T))

@@ -1,6 +1,4 @@
-"""Bringing a checkpoint of version 1 up to the present layout, so that its agent acts and learns as it did."""
-
-from typing import Any
+"""Brings a checkpoint of version 1 to the present layout. Its agent acts and learns as it did."""
 
 import torch
 from torch import Tensor
@@ -13,55 +11,77 @@ from rlbook.state.tensors import adams_of
 
 
 def tensors_from_version_1(agent: Agent, stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    """`stored` are the file's tensors by the names of `tensors_of(agent)`."""
+    """A file's weights and moments, named and shaped as `tensors_of(agent)` now has them."""
     tensors = dict(stored)
     for prefix, holder in attributes.holders(agent).items():
         if isinstance(holder, SAC | DiscreteSAC):
             _give_alpha_its_optimizer(holder, tensors, prefix)
+    _give_each_parameter_its_count(agent, tensors)
+    _keep_scale_of_normalizers(agent, tensors)
+    return tensors
 
-    # Adam had one count for all its parameters. One that has never had a gradient starts from 0.
+
+def restore_attributes_from_version_1(agent: Agent, tensors: dict[str, Tensor]) -> None:
+    """Version 1 held the agent's public tensors and arrays, and its torch optimisers' moments."""
+    # By the optimiser's prefix, then by the parameter's index, as its `state_dict` has them.
+    moments: dict[str, dict[int, dict[str, Tensor]]] = {}
+    for key, tensor in tensors.items():
+        match key.split("/"):
+            case ["tensor", name]:
+                _restore_tensor(agent, name, tensor)
+            case ["array", name]:
+                setattr(agent, name, tensor.numpy())
+            case ["optim", name, index, entry]:
+                of_optimizer = moments.setdefault(f"{name}.", {})
+                of_optimizer.setdefault(int(index), {})[entry] = tensor
+
+    for prefix, holder in attributes.holders(agent).items():
+        if isinstance(holder, torch.optim.Optimizer):
+            holder.load_state_dict(holder.state_dict() | {"state": moments.get(prefix, {})})
+
+
+def _give_alpha_its_optimizer(
+    agent: SAC | DiscreteSAC, tensors: dict[str, Tensor], prefix: str
+) -> None:
+    """In version 1, ln α is the last parameter of the actor's optimiser."""
+    old = f"{prefix}actor_optimizer"
+    new = f"{prefix}temperature_optimizer"
+    last = len(list(agent.actor.parameters()))
+    for moment in ("mean", "square"):
+        # It is missing if the user built that optimiser again without it.
+        tensors[f"{new}.{moment}.0"] = tensors.pop(f"{old}.{moment}.{last}", torch.zeros(()))
+    tensors[f"{new}.count"] = tensors.get(f"{old}.count", torch.zeros(()))
+
+
+def _give_each_parameter_its_count(agent: Agent, tensors: dict[str, Tensor]) -> None:
+    """In version 1, Adam has one count for all. A parameter with no gradient yet starts from 0."""
     for name, adam in adams_of(agent).items():
+        count = tensors.pop(f"{name}.count", None)
+        if count is None:
+            continue
         squares = [
             tensors.get(f"{name}.square.{index}", torch.zeros(()))
             for index in range(len(adam.parameters))
         ]
-        if (count := tensors.pop(f"{name}.count", None)) is not None:
-            tensors[f"{name}.counts"] = count * torch.stack([square.any() for square in squares])
+        has_had_gradient = torch.stack([square.any() for square in squares])
+        tensors[f"{name}.counts"] = count * has_had_gradient
 
-    # Every input was divided by √(var + EPSILON), even one that hardly varied. The weights have learned that scale.
+
+def _keep_scale_of_normalizers(agent: Agent, tensors: dict[str, Tensor]) -> None:
+    """Version 1 divides every input by √(var + EPSILON), even one that hardly varies.
+
+    The weights have learned that scale, so it must stay.
+    """
     for name, module in agent.named_modules(remove_duplicate=False):
-        if isinstance(module, RunningMoments) and (var := tensors.get(f"{name}.var")) is not None:
+        var = tensors.get(f"{name}.var")
+        if isinstance(module, RunningMoments) and var is not None:
             tensors[f"{name}.unit"] = torch.full_like(var, EPSILON**0.5)
             tensors[f"{name}.padding"] = torch.full_like(var, EPSILON)
-    return tensors
 
 
-def _give_alpha_its_optimizer(agent: Any, tensors: dict[str, Tensor], prefix: str) -> None:
-    """ln α was the last parameter of the actor's optimiser, unless that had been built again without it."""
-    last = len(list(agent.actor.parameters()))
-    for moment in ("mean", "square"):
-        stored = tensors.pop(f"{prefix}actor_optimizer.{moment}.{last}", torch.zeros(()))
-        tensors[f"{prefix}temperature_optimizer.{moment}.0"] = stored
-    tensors[f"{prefix}temperature_optimizer.count"] = tensors.get(
-        f"{prefix}actor_optimizer.count", torch.zeros(())
-    )
-
-
-def restore_attributes_from_version_1(agent: Agent, tensors: dict[str, Tensor]) -> None:
-    """Version 1 held the agent's public tensors and arrays, and the moments of its torch optimisers."""
-    moments: dict[str, dict[int, dict[str, Tensor]]] = {}
-    for key, tensor in tensors.items():
-        match key.split("/"):
-            case ["tensor", name] if (
-                isinstance(old := vars(agent).get(name), Tensor) and old.shape == tensor.shape
-            ):
-                old.data.copy_(tensor)  # an optimiser may hold it
-            case ["tensor", name]:
-                setattr(agent, name, tensor.to(agent.device))
-            case ["array", name]:
-                setattr(agent, name, tensor.numpy())
-            case ["optim", name, index, entry]:
-                moments.setdefault(f"{name}.", {}).setdefault(int(index), {})[entry] = tensor
-    for prefix, optimizer in attributes.holders(agent).items():
-        if isinstance(optimizer, torch.optim.Optimizer):
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments.get(prefix, {})})
+def _restore_tensor(agent: Agent, name: str, tensor: Tensor) -> None:
+    present = vars(agent).get(name)
+    if isinstance(present, Tensor) and present.shape == tensor.shape:
+        present.data.copy_(tensor)  # an optimiser may hold it
+    else:
+        setattr(agent, name, tensor.to(agent.device))
