@@ -54,6 +54,7 @@ def _flag(name: str, value: object) -> bool:
 
 
 def _widths(name: str, value: object) -> tuple[int, ...]:
+    """The widths of a network's hidden layers."""
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise ValueError(f"{name} must list the layer widths, as in [64, 64], not {value!r}.")
     return tuple(whole_number(f"Each width in {name}", width) for width in value)
@@ -81,7 +82,7 @@ Share = Number("a number above 0 and at most 1", lambda x: 0 < x <= 1)
 """A number above 0 and at most 1, such as Polyak's τ."""
 Count = Whole(least=1)
 """A whole number of at least 1."""
-Widths = _widths
+Widths: Rule = _widths
 """The widths of a network's hidden layers."""
 CountOrZero = Whole(least=0)
 Flag = _flag

@@ -27,7 +27,7 @@ from rlbook.history import History, Series
 from rlbook.state import attributes, decoder, encoder
 from rlbook.state.decoder import Change
 from rlbook.state.tensors import tensors_of
-from rlbook.training import history_file, manifests, migrations
+from rlbook.training import history_file, manifests, migrations, replay_kinds
 from rlbook.training.history_file import HistoryFile
 from rlbook.training.manifests import Manifest, SavedAgent
 from rlbook.trees import flatten
@@ -180,21 +180,24 @@ def _read(path: Path) -> tuple[Manifest, Tensors]:
     return read_tensors(path, "checkpoint", VERSION)
 
 
-def _build(saved: SavedAgent, options: dict[str, object], path: Path) -> Agent:
-    """A new agent of the saved kind, with `options` in place of the stored ones."""
+def _build(saved: SavedAgent, given: dict[str, object], path: Path) -> Agent:
+    """A new agent of the saved kind, with the `given` options in place of the stored ones."""
     if saved.is_custom or saved.kind not in AGENTS:
         raise ValueError(
             f"{path} holds a {saved.kind} that is not rlbook's own. "
             "Build one, then rl.load(path, into=it)."
         )
-    options = saved.options | {"device": "cpu"} | options
+    options = saved.options | {"device": "cpu"} | given
     for place, value in flatten(options).items():
         if isinstance(value, AbsentSchedule):
             raise ValueError(
                 f"{path} was trained with a schedule of your own, {value.name}, and a checkpoint "
                 f"holds no code. Pass it again: rl.load(path, {place[0]}=...)."
             )
-    return AGENTS[saved.kind](saved.spaces, **options)
+    agent = AGENTS[saved.kind](saved.spaces, **options)
+    if saved.replay is not None:
+        replay_kinds.rebuild(agent, saved.replay, given)
+    return agent
 
 
 def _require_same_shapes(agent: Agent, stored: Tensors, source: str) -> None:

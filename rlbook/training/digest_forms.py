@@ -91,7 +91,9 @@ def of_content(value: object) -> Form | None:
             return value.spaces, [(x.obs, x.action, x.reward, x.terminated) for x in value]
         case Agent():
             state = attributes.state_of(value)
-            return type(value), vars(value.options), value.steps, tensors_of(value), state
+            options = value.options.settings() | value.options.replaced_hooks()
+            by_name = dict(sorted(options.items()))  # the order of the fields is no part of it
+            return type(value), by_name, value.steps, tensors_of(value), state
         case nn.Module():
             return _of_network(value)
     if hasattr(value, "__wrapped__") and not is_users(type(value)):

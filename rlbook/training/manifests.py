@@ -11,6 +11,7 @@ from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.agents.base.option_values import from_json, to_json
 from rlbook.envs import Spaces
 from rlbook.envs.serialized import space_from_json, space_to_json
+from rlbook.training import replay_kinds
 from rlbook.trees import spell
 
 Manifest: TypeAlias = dict[str, Any]
@@ -23,6 +24,7 @@ class SavedAgent(NamedTuple):
     is_custom    whether that class is the user's own.
     options      its keywords. A stand-in takes the place of a hook or schedule of the user's own.
     conventions  what its weights take for granted and their shapes do not show.
+    replay       the kind and settings of a replay that was set by hand, or None.
     """
 
     kind: str
@@ -30,21 +32,24 @@ class SavedAgent(NamedTuple):
     spaces: Spaces
     options: dict[str, object]
     conventions: dict[str, object]
+    replay: dict[str, Any] | None
     steps: int
 
 
 def describe(agent: Agent, left_out: list[str]) -> Manifest:
     """The manifest of an agent. `left_out` describes the attributes that could not be stored."""
     hooks = agent.options.replaced_hooks()
+    is_custom = type(agent) not in AGENTS.values()
     return {
         "agent": type(agent).__name__,
-        "custom": type(agent) not in AGENTS.values(),
+        "custom": is_custom,
         "options": _options_of(agent),
         "hooks": {name: name_of(hook.function) for name, hook in hooks.items()},
         "arguments": agent._arguments,
         "left_out": left_out,
         "spaces": [space_to_json(agent.spaces.observation), space_to_json(agent.spaces.action)],
         "conventions": _conventions_of(agent),
+        "replay": None if is_custom else replay_kinds.describe(agent),
         "task": agent._task,
         "steps": agent.steps,
         "history": list(agent.history),
@@ -64,6 +69,7 @@ def parse(manifest: Manifest) -> SavedAgent:
         options=options,
         steps=int(manifest["steps"]),
         conventions=dict(manifest["conventions"]),
+        replay=manifest.get("replay"),
     )
 
 

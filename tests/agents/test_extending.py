@@ -69,6 +69,22 @@ def test_a_replaced_replay_gets_td_errors_and_its_weights_count(kind):
     assert agent.gradient_step(sample._replace(weight=torch.zeros(8)))["value_loss"] == 0
 
 
+def test_a_replay_that_was_set_by_hand_comes_back_from_a_checkpoint(tmp_path):
+    env = rl.make("Pendulum-v1", 2)
+    agent = rl.SAC(env, **small(rl.SAC))
+    agent.replay = PrioritizedReplay(70, n_step=2, priority_exponent=0.5)
+    rl.train(agent, env, 64, progress=False)
+    rl.save(agent, tmp_path / "agent", replay=True)
+    replay = rl.load(tmp_path / "agent", gamma=0.5).replay
+    assert (replay.capacity, replay.n_step, replay.priority_exponent, replay.gamma) == (70, 2, 0.5, 0.5)
+    assert replay.tree.total == pytest.approx(agent.replay.tree.total)
+
+    agent.replay = type("Hindsight", (rl.replay.Replay,), {})(70)
+    rl.save(agent, tmp_path / "agent")
+    with pytest.warns(UserWarning, match="a replay of your own, .*Hindsight"):
+        rl.load(tmp_path / "agent")
+
+
 def test_the_weighted_squared_error_by_hand():
     q, target, weight = torch.tensor([[1.0, 2.0], [3.0, 0.0]]), torch.tensor([0.0, 2.0]), torch.tensor([1.0, 0.5])
     close(rl.losses.weighted_squared_error(q, target, weight), 0.5 * (1 + 0 + 9 + 0.5 * 4) / 4)
