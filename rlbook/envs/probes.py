@@ -1,43 +1,59 @@
-"""Tasks so small that their values and best actions are known. Each one that an agent fails points at one part."""
+"""Tasks so small that their values and best actions are known. Each tests one part of an agent."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from rlbook._utils.checks import suggest
 
+CONTINUOUS_PENALTY = 4  # times the squared distance from the best action
+SLICES_PER_UNIT = 1000  # of the action range, in the integral for a soft value
+
+
+class Transition(NamedTuple):
+    reward: float
+    successor: float | None  # None where the episode terminates
+
 
 @dataclass(frozen=True)
 class Rules:
-    """`moves` maps each observation to its reward and its successor, which is None where the episode terminates."""
+    """One probe. Its states are its observations."""
 
     starts: tuple[float, ...]
-    moves: dict[float, tuple[float, float | None]]
-    limit: float = math.inf
-    wants_action: bool = False
+    moves: dict[float, Transition]  # by state
+    limit: float = math.inf  # steps, after which the episode is truncated
+    wants_action: bool = False  # whether the reward depends on the action
 
 
 PROBES = {
-    "constant": Rules((0,), {0: (1, None)}),
-    "observation": Rules((-1, 1), {-1: (-1, None), 1: (1, None)}),
-    "delayed": Rules((-1,), {-1: (0, 1), 1: (1, None)}),
-    "action": Rules((-1, 1), {-1: (1, None), 1: (1, None)}, wants_action=True),
-    "time_limit": Rules((-1,), {-1: (0, 1), 1: (1, 1)}, limit=3),
+    "constant": Rules(starts=(0,), moves={0: Transition(1, None)}),
+    "observation": Rules(starts=(-1, 1), moves={-1: Transition(-1, None), 1: Transition(1, None)}),
+    "delayed": Rules(starts=(-1,), moves={-1: Transition(0, 1), 1: Transition(1, None)}),
+    "action": Rules(
+        starts=(-1, 1), moves={-1: Transition(1, None), 1: Transition(1, None)}, wants_action=True
+    ),
+    "time_limit": Rules(starts=(-1,), moves={-1: Transition(0, 1), 1: Transition(1, 1)}, limit=3),
 }
 
 
 class Probe(gym.Env):
-    """One of five probes, with two actions or, if `continuous`, one on [−1, 1]. The observation is one number.
+    """One of five probes, with two actions or, if `continuous`, one on [−1, 1].
 
-    constant     One step that pays 1. Can the critic fit a number?
-    observation  One step that pays the observation, −1 or 1. Does the critic read its input?
-    delayed      From −1 to 1, and only the second step pays 1. Does value flow back, discounted?
-    action       One step. It pays 1 for `best_action`; a wrong one gets 0, or loses 4 × its squared distance.
-    time_limit   From −1 to 1, which pays 1 for ever, but is cut off after three steps. Does the critic look beyond?
+    The observation is one number.
+
+    constant     One step, with a reward of 1. Can the critic fit a number?
+    observation  One step, whose reward is the observation, −1 or 1. Does the critic read its input?
+    delayed      From −1 to 1, and only the second step has a reward, of 1. Does value flow back,
+                 discounted?
+    action       One step, with a reward of 1 for `best_action`. A wrong one gets 0, or loses 4 ×
+                 its squared distance.
+    time_limit   From −1 to 1, where each step has a reward of 1 for ever. It is cut off after
+                 three steps. Does the critic look beyond?
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
@@ -47,83 +63,92 @@ class Probe(gym.Env):
     ) -> None:
         if kind not in PROBES:
             raise ValueError(f"There is no probe {kind!r}. {suggest(kind, PROBES)}")
-        self.kind, self.rules, self.continuous, self.render_mode = (
-            kind,
-            PROBES[kind],
-            continuous,
-            render_mode,
-        )
+        self.kind = kind
+        self.rules = PROBES[kind]
+        self.continuous = continuous
+        self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(-1, 1, (1,), np.float32)
-        self.action_space = (
-            gym.spaces.Box(-1, 1, (1,), np.float32) if continuous else gym.spaces.Discrete(2)
-        )
-        self.state, self.time = self.rules.starts[0], 0
+        if continuous:
+            self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+        else:
+            self.action_space = gym.spaces.Discrete(2)
+        self.state = self.rules.starts[0]
+        self.time = 0
 
     @property
     def observations(self) -> np.ndarray:
         """Every observation that an agent acts on, [S, 1]."""
         return np.array(list(self.rules.moves), np.float32)[:, None]
 
-    def best_action(self, obs: Any) -> float | None:
-        """0 at −1 and 1 at 1, or a quarter of the observation if continuous. None where no action is better."""
+    def best_action(self, obs: ArrayLike) -> float | None:
+        """0 at −1 and 1 at 1, or a quarter of the observation if continuous.
+
+        It is None where no action is better than another.
+        """
+        if not self.rules.wants_action:
+            return None
         state = np.asarray(obs).item()
-        return (
-            None
-            if not self.rules.wants_action
-            else state / 4
-            if self.continuous
-            else int(state > 0)
-        )
+        return state / 4 if self.continuous else int(state > 0)
 
     def values(self, gamma: float, alpha: float = 0.0) -> np.ndarray:
-        """The best policy's value at each of `observations`. With α > 0, the soft value: α × entropy counts too."""
+        """The best policy's value at each of `observations`.
+
+        With α > 0 it is the soft value, in which α × entropy counts too.
+        """
         states = list(self.rules.moves)
-        chain = np.array(
-            [[successor == state for state in states] for _, successor in self.rules.moves.values()]
-        )
+        successors = [move.successor for move in self.rules.moves.values()]
+        leads_to = np.array([[successor == state for state in states] for successor in successors])
         gain = [self._best_gain(state, alpha) for state in states]
-        return np.linalg.solve(np.eye(len(states)) - gamma * chain, gain)
-
-    def _best_gain(self, state: float, alpha: float) -> float:
-        """The most that reward plus α × entropy can be in one step: α ln ∫ exp(r / α)."""
-        most = self.rules.moves[state][0]
-        if not alpha:
-            return most
-        actions, width = (
-            ((np.arange(2000) + 0.5) / 1000 - 1, 1e-3) if self.continuous else (np.arange(2), 1.0)
-        )
-        shortfall = np.array([self._reward(state, action) for action in actions]) - most
-        return most + alpha * float(np.logaddexp.reduce(shortfall / alpha) + math.log(width))
-
-    def _reward(self, state: float, action: Any) -> float:
-        best = self.best_action(state)
-        miss = 0.0 if best is None else (np.asarray(action).item() - best) ** 2
-        return float(self.rules.moves[state][0] - (4 if self.continuous else 1) * miss)
+        return np.linalg.solve(np.eye(len(states)) - gamma * leads_to, gain)  # V = gain + γ P V
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.state, self.time = (
-            self.rules.starts[self.np_random.integers(len(self.rules.starts))],
-            0,
-        )
-        return np.array([self.state], np.float32), {}
+        starts = self.rules.starts
+        self.state = starts[self.np_random.integers(len(starts))]
+        self.time = 0
+        return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        reward, successor = self._reward(self.state, action), self.rules.moves[self.state][1]
-        self.state, self.time = self.state if successor is None else successor, self.time + 1
-        return (
-            np.array([self.state], np.float32),
-            reward,
-            successor is None,
-            self.time >= self.rules.limit,
-            {},
-        )
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict]:
+        reward = self._reward(self.state, action)
+        successor = self.rules.moves[self.state].successor
+        if successor is not None:
+            self.state = successor
+        self.time += 1
+        terminated = successor is None
+        truncated = self.time >= self.rules.limit
+        return self._observe(), reward, terminated, truncated, {}
 
     def render(self) -> Any:
         image = Image.new("RGB", (240, 80), "white")
-        ImageDraw.Draw(image).text(
-            (120, 40), f"{self.kind}: {self.state}", "black", anchor="mm", font_size=24
-        )
+        label = f"{self.kind}: {self.state}"
+        ImageDraw.Draw(image).text((120, 40), label, "black", anchor="mm", font_size=24)
         return np.asarray(image)
+
+    def _observe(self) -> np.ndarray:
+        return np.array([self.state], np.float32)
+
+    def _reward(self, state: float, action: ArrayLike) -> float:
+        best_reward = self.rules.moves[state].reward
+        best_action = self.best_action(state)
+        if best_action is None:
+            return float(best_reward)
+        miss = (np.asarray(action).item() - best_action) ** 2
+        penalty = CONTINUOUS_PENALTY if self.continuous else 1
+        return float(best_reward - penalty * miss)
+
+    def _best_gain(self, state: float, alpha: float) -> float:
+        """The most that reward plus α × entropy can be in one step: α ln ∫ exp(r / α)."""
+        best_reward = self.rules.moves[state].reward
+        if not alpha:
+            return best_reward
+        if self.continuous:
+            actions = (np.arange(2 * SLICES_PER_UNIT) + 0.5) / SLICES_PER_UNIT - 1  # the midpoints
+            width = 1 / SLICES_PER_UNIT
+        else:
+            actions = np.arange(2)
+            width = 1.0
+        shortfall = np.array([self._reward(state, action) for action in actions]) - best_reward
+        log_integral = np.logaddexp.reduce(shortfall / alpha) + math.log(width)
+        return best_reward + alpha * float(log_integral)

@@ -1,6 +1,9 @@
-"""Spaces as JSON data, for checkpoints."""
+"""Spaces as JSON data, for checkpoints.
 
-from typing import Any
+Bounds are text, since JSON has no infinity, and stand once if they are all equal.
+"""
+
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -9,20 +12,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rlbook.envs.actions import bounds
 from rlbook.envs.structured import ByActor, Cell, Conditional
 
+Json = dict[str, Any]
 
-def space_to_json(space: Any) -> dict[str, Any]:
-    """Bounds are text, since JSON has no infinity, and stand once if they are all equal. A Dict keeps its order."""
+INFINITIES = ("-inf", "inf")
+
+
+def space_to_json(space: gym.Space) -> Json:
+    """Any space that rlbook takes, as JSON data. A Dict keeps its order."""
     match space:
         case Dict():
-            used = {"used": space.used} if isinstance(space, Conditional) else {}
-            more = {"agents": space.agents} if isinstance(space, ByActor) else used
-            return {
-                "type": "Dict",
-                "parts": [[key, space_to_json(x)] for key, x in space.spaces.items()],
-                **more,
-            }
+            return _dict_to_json(space)
         case Tuple():
-            return {"type": "Tuple", "parts": [space_to_json(x) for x in space.spaces]}
+            return {"type": "Tuple", "parts": [space_to_json(part) for part in space.spaces]}
         case Cell():
             return {"type": "Cell", "grid": space.grid}
         case Discrete():
@@ -35,29 +36,21 @@ def space_to_json(space: Any) -> dict[str, Any]:
         case MultiBinary():
             return {"type": "MultiBinary", "n": space.n}
         case MultiDiscrete():
-            kind, arrays = (
-                "MultiDiscrete",
-                {"nvec": space.nvec.ravel(), "start": space.start.ravel()},
-            )
-        case _:
-            kind, arrays = "Box", dict(zip(("low", "high"), bounds(space), strict=True))
-    texts = {
-        name: [str(x) for x in (b[:1] if (b == b[0]).all() else b).tolist()]
-        for name, b in arrays.items()
-    }
-    return {"type": kind, "shape": list(space.shape), "dtype": str(space.dtype), **texts}
+            return {
+                "type": "MultiDiscrete",
+                "shape": list(space.shape),
+                "dtype": str(space.dtype),
+                "nvec": _to_texts(space.nvec.ravel()),
+                "start": _to_texts(space.start.ravel()),
+            }
+    return _box_to_json(cast(Box, space))
 
 
-def space_from_json(data: dict[str, Any]) -> gym.Space:
+def space_from_json(data: Json) -> gym.Space:
     """The inverse of `space_to_json`."""
     match data["type"]:
         case "Dict":
-            parts = {key: space_from_json(part) for key, part in data["parts"]}
-            if "agents" in data:
-                return ByActor(parts, data["agents"])
-            space = Conditional(parts, data["used"]) if "used" in data else Dict(parts)
-            space.spaces = parts  # gymnasium has sorted them
-            return space
+            return _dict_from_json(data)
         case "Tuple":
             return Tuple(map(space_from_json, data["parts"]))
         case "Cell":
@@ -67,30 +60,72 @@ def space_from_json(data: dict[str, Any]) -> gym.Space:
         case "MultiBinary":
             return MultiBinary(data["n"])
         case "MultiDiscrete":
-            nvec, start = (
-                np.resize([int(x) for x in data[name]], data["shape"]) for name in ("nvec", "start")
-            )
+            nvec = np.resize([int(text) for text in data["nvec"]], data["shape"])
+            start = np.resize([int(text) for text in data["start"]], data["shape"])
             return MultiDiscrete(nvec, data["dtype"], start=start)
-    return _box(data)
+    return _box_from_json(data)
 
 
-def _box(data: dict[str, Any]) -> Box:
-    dtype = np.dtype(data["dtype"])
-    parse = {"f": float, "b": "True".__eq__}.get(dtype.kind, int)
-    limits = {"-inf": np.iinfo(dtype).min, "inf": np.iinfo(dtype).max} if dtype.kind == "i" else {}
-    low, high = (
-        np.array([parse(limits.get(x, x)) for x in data[name]], dtype) for name in ("low", "high")
-    )
-    space = Box(
-        np.resize(low, data["shape"]),
-        np.resize(high, data["shape"]),
-        tuple(data["shape"]),
-        dtype.type,
-    )
-    if limits:
-        finite = (
-            np.resize([x not in limits for x in data[name]], data["shape"])
-            for name in ("low", "high")
-        )
-        space.bounded_below, space.bounded_above = finite
+def _dict_to_json(space: Dict) -> Json:
+    parts = [[key, space_to_json(part)] for key, part in space.spaces.items()]
+    data: Json = {"type": "Dict", "parts": parts}
+    if isinstance(space, ByActor):
+        data["agents"] = space.agents
+    elif isinstance(space, Conditional):
+        data["used"] = space.used
+    return data
+
+
+def _dict_from_json(data: Json) -> Dict:
+    parts = {key: space_from_json(part) for key, part in data["parts"]}
+    if "agents" in data:
+        return ByActor(parts, data["agents"])
+    space = Conditional(parts, data["used"]) if "used" in data else Dict(parts)
+    space.spaces = parts  # gymnasium has sorted them
     return space
+
+
+def _box_to_json(space: Box) -> Json:
+    low, high = bounds(space)
+    return {
+        "type": "Box",
+        "shape": list(space.shape),
+        "dtype": str(space.dtype),
+        "low": _to_texts(low),
+        "high": _to_texts(high),
+    }
+
+
+def _box_from_json(data: Json) -> Box:
+    dtype = np.dtype(data["dtype"])
+    shape = tuple(data["shape"])
+
+    def bound(texts: list[str]) -> np.ndarray:
+        return np.resize(np.array([_parse(text, dtype) for text in texts], dtype), shape)
+
+    def is_finite(texts: list[str]) -> np.ndarray:
+        return np.resize([text not in INFINITIES for text in texts], shape)
+
+    space = Box(bound(data["low"]), bound(data["high"]), shape, dtype.type)
+    if dtype.kind == "i":  # gymnasium has taken the dtype's limits for real bounds
+        space.bounded_below = is_finite(data["low"])
+        space.bounded_above = is_finite(data["high"])
+    return space
+
+
+def _to_texts(values: np.ndarray) -> list[str]:
+    if (values == values[0]).all():
+        values = values[:1]
+    return [str(value) for value in values.tolist()]
+
+
+def _parse(text: str, dtype: np.dtype) -> float:
+    """One bound. Among signed integers, the dtype's limit stands for infinity."""
+    if dtype.kind == "f":
+        return float(text)
+    if dtype.kind == "b":
+        return text == "True"
+    if dtype.kind == "i" and text in INFINITIES:
+        limits = np.iinfo(dtype)
+        return limits.max if text == "inf" else limits.min
+    return int(text)

@@ -1,4 +1,4 @@
-"""Spaces with parts: three that gymnasium lacks, a way to walk any of them, and the keys that have a meaning."""
+"""Spaces with parts: three that gymnasium lacks, a way to walk any, and keys with a meaning."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,31 +7,37 @@ import gymnasium as gym
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from rlbook._utils.checks import suggest, whole_number
-from rlbook.trees import Path, flatten
+from rlbook.trees import Path, Tree, flatten
 
 Leaf = Box | Discrete | MultiDiscrete | MultiBinary
 
-MASK_KEY, ACTOR_KEY, STATE_KEY = (
-    "action_mask",
-    "actor",
-    "state",
-)  # in an observation; the last two only with actors
-COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY = (
-    "reward_components",
-    "discount_steps",
-    "absorbing_state",
-)  # in an info
+StepResult = tuple[Tree, Any, bool, bool, dict[str, Any]]
+"""What an env's `step` returns: obs, reward, terminated, truncated and info."""
+
+# Keys of an observation. The last two have their meaning only in an env with actors.
+MASK_KEY = "action_mask"
+ACTOR_KEY = "actor"
+STATE_KEY = "state"
+
+# Keys of an info.
+COMPONENTS_KEY = "reward_components"
+ELAPSED_KEY = "discount_steps"
+ABSORBING_KEY = "absorbing_state"
+RUNNER_KEYS = (COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY)
 
 
 class Cell(Discrete):
     """One cell of a grid, numbered row by row: `divmod(action, width)` gives its row and column.
 
-    To gymnasium it is a plain Discrete. A network whose torso keeps the grid scores each cell from its own features.
+    To gymnasium it is a plain Discrete. A network whose torso keeps the grid scores each cell from
+    its own features.
     """
 
     def __init__(self, height: int, width: int) -> None:
-        self.grid = whole_number("height", height), whole_number("width", width)
-        super().__init__(self.grid[0] * self.grid[1])
+        height = whole_number("height", height)
+        width = whole_number("width", width)
+        self.grid = (height, width)
+        super().__init__(height * width)
 
     def __repr__(self) -> str:
         return f"Cell{self.grid}"
@@ -40,41 +46,51 @@ class Cell(Discrete):
 class Conditional(Dict):
     """A Dict of actions in which some arguments count only for some choices.
 
-        Conditional({"function": Discrete(3), "pixel": Cell(8, 8)}, used={"pixel": ("function", [1, 2])})
+        Conditional(
+            {"function": Discrete(3), "pixel": Cell(8, 8)}, used={"pixel": ("function", [1, 2])}
+        )
 
-    The env always gets every key. Where it would ignore one, that key adds no log-probability and so learns nothing.
+    The env always gets every key. Where it would ignore one, that key adds no log-probability and
+    so learns nothing.
     """
 
     def __init__(
         self, spaces: Mapping[str, gym.Space], used: Mapping[str, tuple[str, Iterable[int]]]
     ) -> None:
         super().__init__(dict(spaces))
-        self.used: dict[str, tuple[str, list[int]]] = {}
-        for argument, rule in used.items():
-            try:
-                chooser, choices = rule[0], sorted(int(choice) for choice in rule[1])
-            except (IndexError, TypeError, ValueError):
-                raise ValueError(
-                    f"used[{argument!r}] must be like ('function', [1, 2]), not {rule!r}."
-                ) from None
-            for key in (argument, chooser):
-                if key not in spaces:
-                    raise ValueError(
-                        f"`used` names {key!r}, which is not an action. {suggest(key, spaces)}"
-                    )
-            space = spaces[chooser]
-            if chooser in used or not isinstance(space, Discrete):
-                raise ValueError(
-                    f"{argument!r} depends on {chooser!r}, which must be a Discrete that always counts."
-                )
-            if not all(choice in space for choice in choices):
-                raise ValueError(
-                    f"used[{argument!r}] lists {choices}, but {chooser!r} is {space}. Make the two agree."
-                )
-            self.used[argument] = chooser, choices
+        self.used = {argument: _checked_rule(argument, spaces, used) for argument in used}
 
     def __repr__(self) -> str:
         return f"Conditional({self.spaces}, used={self.used})"
+
+
+def _checked_rule(
+    argument: str, spaces: Mapping[str, gym.Space], used: Mapping[str, tuple[str, Iterable[int]]]
+) -> tuple[str, list[int]]:
+    """The action that decides whether `argument` counts, and for which of its choices it does."""
+    rule = used[argument]
+    try:
+        chooser = rule[0]
+        choices = sorted(int(choice) for choice in rule[1])
+    except (IndexError, TypeError, ValueError):
+        raise ValueError(
+            f"used[{argument!r}] must be like ('function', [1, 2]), not {rule!r}."
+        ) from None
+    for key in (argument, chooser):
+        if key not in spaces:
+            raise ValueError(
+                f"`used` names {key!r}, which is not an action. {suggest(key, spaces)}"
+            )
+    space = spaces[chooser]
+    if chooser in used or not isinstance(space, Discrete):
+        raise ValueError(
+            f"{argument!r} depends on {chooser!r}, which must be a Discrete that always counts."
+        )
+    if not all(choice in space for choice in choices):
+        raise ValueError(
+            f"used[{argument!r}] lists {choices}, but {chooser!r} is {space}. Make the two agree."
+        )
+    return chooser, choices
 
 
 class Actor(NamedTuple):
@@ -88,84 +104,105 @@ class Actor(NamedTuple):
 
 
 class ByActor(Dict):
-    """A Dict of actions by sub-step, of which only that of the observation's "actor" counts. `TurnEnv` builds it."""
+    """A Dict of actions by sub-step, of which only that of the observation's "actor" counts.
+
+    `TurnEnv` builds it.
+    """
 
     def __init__(
         self, spaces: Mapping[str, gym.Space], agents: Mapping[str, int] | None = None
     ) -> None:
-        if not spaces or not all(
-            isinstance(x, str) and x not in (MASK_KEY, ACTOR_KEY, STATE_KEY) for x in spaces
-        ):
+        reserved = (MASK_KEY, ACTOR_KEY, STATE_KEY)
+        if not spaces or any(not isinstance(name, str) or name in reserved for name in spaces):
             raise ValueError(
-                f"Name each sub-step with a string other than {MASK_KEY!r}, {ACTOR_KEY!r} and {STATE_KEY!r}. "
-                f"These are {list(spaces)}."
+                f"Name each sub-step with a string other than {MASK_KEY!r}, {ACTOR_KEY!r} and "
+                f"{STATE_KEY!r}. These are {list(spaces)}."
             )
         super().__init__(list(spaces.items()))  # a dict would be sorted
-        for name in (agents or {}).keys() - spaces.keys():
-            raise ValueError(
-                f"`agents` names {name!r}, which is no sub-step. {suggest(name, spaces)}"
-            )
+
+        agents = agents or {}
+        for name in agents:
+            if name not in spaces:
+                raise ValueError(
+                    f"`agents` names {name!r}, which is no sub-step. {suggest(name, spaces)}"
+                )
         self.agents = {
-            name: whole_number(f"agents[{name!r}]", (agents or {}).get(name, 1)) for name in spaces
+            name: whole_number(f"agents[{name!r}]", agents.get(name, 1)) for name in spaces
         }
         self.actors = [
             Actor(name, agent) for name, count in self.agents.items() for agent in range(count)
         ]
 
-    def index(self, actor: Any) -> int:
+    def index(self, actor: Actor) -> int:
         """An actor's place in `actors`."""
         if actor not in self.actors:
             known = ", ".join(f"Actor({name!r}, {agent})" for name, agent in self.actors)
             raise ValueError(
-                f"{actor!r} is not an actor of this env. Use one of {known}, or declare it in `agents`."
+                f"{actor!r} is not an actor of this env. "
+                f"Use one of {known}, or declare it in `agents`."
             )
         return self.actors.index(actor)
 
-    def own(self, obs: Mapping[str, Any]) -> tuple[Actor, Any]:
+    def own(self, obs: Mapping[str, Tree]) -> tuple[Actor, Tree]:
         """Who acts on this observation of one copy, and what that actor sees, with its mask."""
         actor = self.actors[int(obs[ACTOR_KEY])]
-        mask, seen = obs.get(MASK_KEY, {}).get(actor.substep), obs[actor.substep]
-        return actor, seen if mask is None else {**seen, MASK_KEY: mask}
+        seen = obs[actor.substep]
+        mask = obs.get(MASK_KEY, {}).get(actor.substep)
+        if mask is None:
+            return actor, seen
+        return actor, {**seen, MASK_KEY: mask}
 
     def __repr__(self) -> str:
         return f"ByActor({self.spaces}, agents={self.agents})"
 
 
-def conditions_of(space: gym.Space, path: Path = ()) -> dict[Path, tuple[Path, list[int]]]:
-    """For each leaf that counts only for some choices, at any depth: the path of the choice, and those choices."""
-    found: dict[Path, tuple[Path, list[int]]] = {}
-    parts = (
-        space.items()
-        if isinstance(space, Dict)
-        else enumerate(space)
-        if isinstance(space, Tuple)
-        else ()
-    )
-    for key, part in parts:
+class Condition(NamedTuple):
+    """When a leaf of an action counts: if the leaf at `chooser` is one of `choices`."""
+
+    chooser: Path
+    choices: list[int]
+
+
+def conditions_of(space: gym.Space, path: Path = ()) -> dict[Path, Condition]:
+    """The condition of each leaf that counts only for some choices, at any depth."""
+    found: dict[Path, Condition] = {}
+    for key, part in _parts(space):
         inner = conditions_of(part, (*path, key))
-        if isinstance(space, Conditional) and key in space.used:
-            if inner:
-                raise ValueError(
-                    f"The argument {key!r} is itself a Conditional. Let one choice decide all arguments."
-                )
-            chooser, choices = space.used[key]
-            inner = {(*path, key, *leaf): ((*path, chooser), choices) for leaf in leaves_of(part)}
-        found |= inner
+        if not (isinstance(space, Conditional) and key in space.used):
+            found |= inner
+            continue
+        if inner:
+            raise ValueError(
+                f"The argument {key!r} is itself a Conditional. "
+                "Let one choice decide all arguments."
+            )
+        chooser, choices = space.used[key]
+        for leaf in leaves_of(part):
+            found[*path, key, *leaf] = Condition((*path, chooser), choices)
     return found
 
 
 def leaves_of(space: gym.Space) -> dict[Path, Any]:
-    """The spaces at the ends of nested Dicts and Tuples. One that is empty, or has a key that is no string, is one."""
+    """The spaces at the ends of nested Dicts and Tuples, by path.
+
+    A Dict or Tuple counts as such an end if it is empty, or has a key that is no string.
+    """
     return flatten(_as_tree(space))
 
 
-def _as_tree(space: gym.Space) -> Any:
-    if (
-        isinstance(space, Dict)
-        and space.spaces
-        and all(isinstance(key, str) for key in space.spaces)
-    ):
-        return {key: _as_tree(part) for key, part in space.spaces.items()}
-    return (
-        tuple(map(_as_tree, space.spaces)) if isinstance(space, Tuple) and space.spaces else space
-    )
+def _parts(space: gym.Space) -> Iterable[tuple[Any, gym.Space]]:
+    if isinstance(space, Dict):
+        return space.items()
+    if isinstance(space, Tuple):
+        return enumerate(space)
+    return ()
+
+
+def _as_tree(space: gym.Space) -> Tree:
+    if isinstance(space, Tuple) and space.spaces:
+        return tuple(map(_as_tree, space.spaces))
+    if isinstance(space, Dict) and space.spaces:
+        has_string_keys = all(isinstance(key, str) for key in space.spaces)
+        if has_string_keys:
+            return {key: _as_tree(part) for key, part in space.spaces.items()}
+    return space

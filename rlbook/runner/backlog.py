@@ -3,66 +3,72 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from rlbook.batch import Batch
+from rlbook.runner.rows import Row
 
-LIMIT = (
-    1024  # rows that one copy may be ahead; with steadily longer episodes it would gain for ever
-)
+LIMIT = 1024  # rows that a copy may be ahead; one with longer episodes would gain for ever
 
-Row = dict[str, Any]
+
+class Entry(NamedTuple):
+    time: int  # how many rows came before it
+    row: Row
 
 
 class Backlog:
     """For each copy, the rows in which it took a real step that no batch has had yet."""
 
     def __init__(self, n: int) -> None:
-        self.queues: list[deque[Row]] = [deque() for _ in range(n)]
-        self.resetting = np.zeros(
-            n, bool
-        )  # its newest row ends an episode, and the next has not shown itself
-        self.broken, self.added = np.zeros(n, bool), 0
+        self.queues: list[deque[Entry]] = [deque() for _ in range(n)]
+        self._time = 0
+        # Its newest row ends an episode, and the next one's first observation is yet to come.
+        self._is_resetting = np.zeros(n, bool)
+        # Some of its rows were dropped, so its next one does not follow the last batch.
+        self._has_gap = np.zeros(n, bool)
 
     def add(self, row: Row) -> None:
-        row["order"], self.added = self.added, self.added + 1
-        row["reset_obs"] = np.array(row.get("reset_obs", row["next_obs"]))
+        assert row.idle is not None
+        row.reset_obs = row.reset_obs.copy()  # a later row writes into it
+        entry = Entry(self._time, row)
+        self._time += 1
         for copy, queue in enumerate(self.queues):
-            if not row["idle"][copy]:
-                queue.append(row)
+            if not row.idle[copy]:
+                queue.append(entry)
             elif queue:
-                queue[-1]["reset_obs"][copy] = row["next_obs"][copy]
-        self.resetting = row["terminated"] | row["truncated"]
+                queue[-1].row.reset_obs[copy] = row.next_obs[copy]
+        self._is_resetting = row.terminated | row.truncated
 
     def ready(self) -> int:
         """How many finished rows every copy has."""
-        return min(
-            len(queue) - waits
-            for queue, waits in zip(self.queues, self.resetting.tolist(), strict=True)
-        )
+        pairs = zip(self.queues, self._is_resetting.tolist(), strict=True)
+        return min(len(queue) - is_resetting for queue, is_resetting in pairs)
 
     def trim(self, keep: bool) -> None:
-        """Drop the rows that are left from the last batch: all, or with `keep` only those of a copy far ahead."""
+        """Drop the rows left from the last batch: all, or with `keep` those of a copy far ahead."""
+        allowed = LIMIT if keep else 0
         for copy, queue in enumerate(self.queues):
-            if len(queue) > keep * LIMIT:
+            if len(queue) > allowed:
                 queue.clear()
-                self.broken[copy], self.resetting[copy] = True, False
+                self._has_gap[copy] = True
+                self._is_resetting[copy] = False
 
     def take(self, horizon: int, stack: Callable[[list[Row]], Batch]) -> Batch:
         """The oldest `horizon` rows of each copy."""
         taken = [[queue.popleft() for queue in self.queues] for _ in range(horizon)]
-        rows = {row["order"]: row for line in taken for row in line}
-        places = {order: place for place, order in enumerate(sorted(rows))}
-        index = torch.tensor([[places[row["order"]] for row in line] for line in taken])
-        batch = stack([rows[order] for order in places]).map(
-            lambda x: x[index, torch.arange(len(self.queues))]
-        )
-        if (
-            batch.memory is None
-        ):  # a model would clear its memory at `first`, which the policy did not
-            batch.first[0] |= torch.from_numpy(self.broken)
-        self.broken[:] = False
+
+        # Stack each row once, and then pick for every copy the times that are its own.
+        row_at = {entry.time: entry.row for entries in taken for entry in entries}
+        times = sorted(row_at)
+        place_of = {time: place for place, time in enumerate(times)}
+        places = torch.tensor([[place_of[entry.time] for entry in entries] for entries in taken])
+        copies = torch.arange(len(self.queues))
+        batch = stack([row_at[time] for time in times]).map(lambda x: x[places, copies])
+
+        if batch.memory is None:  # a model would clear its memory at `first`; the policy did not
+            batch.first[0] |= torch.from_numpy(self._has_gap)
+        self._has_gap[:] = False
         return batch if batch.last[-1].any() else replace(batch, reset_obs=None)

@@ -1,100 +1,128 @@
-"""What the runner needs of an env's copies, and how it gets that from envs in this process."""
+"""What the runner needs of an env's copies, and the usual case: envs in this process."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 
 from rlbook.envs.checked import Checked
-from rlbook.envs.structured import leaves_of
-from rlbook.runner.infos import reports
-from rlbook.runner.packing import Packing
-from rlbook.trees import leaf_at, unflatten
+from rlbook.runner.infos import concerns_runner
+from rlbook.runner.rows import Info, Outcome
+from rlbook.trees import Tree
 
-# next_obs, reward, terminated, truncated; and each copy's info, or no infos if none has anything for the runner
-Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]
+
+class Packing:
+    """Observations as one NumPy array with a row per copy.
+
+    This is for a space with no parts, whose arrays stay as they are. See also `NestedPacking`.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.shape = shape
+        self.dtype = dtype
+
+    def empty(self, count: int) -> np.ndarray:
+        return np.empty((count, *self.shape), self.dtype)
+
+    def row(self, obs: Tree) -> Tree:
+        """One copy's observation, fit to be assigned to a row."""
+        return obs
+
+    def pack(self, obs: Tree) -> np.ndarray:
+        """A vector env's observations, as a new array."""
+        return np.array(obs, self.dtype)
+
+    def tensors(self, packed: np.ndarray) -> Tree:
+        """The observations in their own form. The tensors may share memory with `packed`."""
+        return torch.from_numpy(packed)
+
+    def floats(self, packed: np.ndarray) -> list[np.ndarray]:
+        """The parts that could hold a number that is not finite."""
+        return [packed] if self.dtype.kind == "f" else []
 
 
 class Copies(Protocol):
-    """A step gives true successors, and the runner asks for each reset."""
+    """The copies of an env. A step gives true successors, and the runner asks for each reset."""
 
     n: int
     name: str
-    drifts: bool  # whether a copy can ever be idle
-    idle: (
-        np.ndarray | None
-    )  # the copies whose next step is no transition, and only shows what to act on next
+    packing: Packing
+    drifts: bool  # whether a copy may spend a step on a reset, and so fall behind the others
 
     def start(self, seeds: list[int]) -> np.ndarray:
         """Reset every copy, and return the observations."""
 
-    def step(self, actions: Any) -> Outcome:
-        """Step every copy. The arrays are new: no env holds on to them."""
+    def step(self, actions: Tree) -> Outcome:
+        """Step every copy."""
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         """Reset the copies in `mask`, and write their first observations into `obs`."""
 
-    def interrupted(self) -> bool:
-        """Whether its worker processes have been stopped, and the episodes with them."""
+    def lost_episodes(self) -> bool:
+        """Whether the processes that held the open episodes have ended."""
 
 
 class LocalCopies:
-    """Envs in this process, stepped directly: gymnasium's vector layer costs more than a small env does."""
+    """Envs in this process, stepped directly: gymnasium's vector env costs more than CartPole."""
 
-    drifts: bool = False
-    idle: np.ndarray | None = None
+    drifts = False
 
     def __init__(self, envs: Sequence[gym.Env], packing: Packing) -> None:
         self.envs = [Checked(env) for env in envs]
-        self.n, self.name, self.packing = len(envs), self.envs[0].name, packing
-        # Even a scalar Box holds arrays.
-        self.arrays = {
-            path: isinstance(space, Box) for path, space in leaves_of(envs[0].action_space).items()
-        }
+        self.n = len(envs)
+        self.name = self.envs[0].name
+        self.packing = packing
+        self._takes_arrays = isinstance(envs[0].action_space, Box)
         if len({id(env.unwrapped) for env in envs}) < self.n:
             raise ValueError(
-                f"The copies of {self.name} are one and the same object. Build a new env for each copy."
+                f"The copies of {self.name} are one and the same object. "
+                "Build a new env for each copy."
             )
 
     def start(self, seeds: list[int]) -> np.ndarray:
         obs = self.packing.empty(self.n)
-        for index, seed in enumerate(seeds):
-            obs[index] = self.packing.row(self.envs[index].reset(seed=seed)[0])
+        for copy, seed in enumerate(seeds):
+            first_obs, _ = self.envs[copy].reset(seed=seed)
+            obs[copy] = self.packing.row(first_obs)
         return obs
 
-    def step(self, actions: Any) -> Outcome:
-        obs, reward, as_row = self.packing.empty(self.n), np.empty(self.n), self.packing.row
-        terminated, truncated = np.empty(self.n, bool), np.empty(self.n, bool)
-        infos: list[dict[str, Any]] = []
-        for index, action in enumerate(self._each(actions)):
-            result = self.envs[index].step(action)
-            obs[index] = as_row(result[0])
-            if result[4] and reports(result[4]):
-                infos = infos or [{}] * self.n
-                infos[index] = result[4]
+    def step(self, actions: Tree) -> Outcome:
+        next_obs = self.packing.empty(self.n)
+        rewards = np.empty(self.n)
+        terminations = np.empty(self.n, bool)
+        truncations = np.empty(self.n, bool)
+        infos: list[Info] = []
+
+        for copy, action in enumerate(self._split(actions)):
+            obs, reward, terminated, truncated, info = self.envs[copy].step(action)
+            next_obs[copy] = self.packing.row(obs)
             try:
-                reward[index], terminated[index], truncated[index] = result[1:4]
+                rewards[copy] = reward
+                terminations[copy] = terminated
+                truncations[copy] = truncated
             except (TypeError, ValueError):
                 raise ValueError(
-                    f"{self.name}.step returned {result[1:4]} as reward, terminated and truncated. "
-                    "Return one float and two bools."
+                    f"{self.name}.step returned {(reward, terminated, truncated)} as reward, "
+                    "terminated and truncated. Return one float and two bools."
                 ) from None
-        return obs, reward, terminated, truncated, infos
-
-    def _each(self, actions: Any) -> Iterable[Any]:
-        if () in self.arrays:
-            return [actions[index, ...] for index in range(self.n)] if self.arrays[()] else actions
-        leaves = [(path, leaf_at(actions, path), array) for path, array in self.arrays.items()]
-        return [
-            unflatten({path: x[i, ...] if array else x[i] for path, x, array in leaves})
-            for i in range(self.n)
-        ]
+            if info and concerns_runner(info):
+                infos = infos or [{}] * self.n
+                infos[copy] = info
+        return Outcome(next_obs, rewards, terminations, truncations, infos)
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
-        for index in mask.nonzero()[0].tolist():
-            obs[index] = self.packing.row(self.envs[index].reset()[0])
+        for copy in mask.nonzero()[0].tolist():
+            first_obs, _ = self.envs[copy].reset()
+            obs[copy] = self.packing.row(first_obs)
 
-    def interrupted(self) -> bool:
+    def lost_episodes(self) -> bool:
         return False
+
+    def _split(self, actions: Tree) -> Iterable[Tree]:
+        """Each copy's own action."""
+        if self._takes_arrays:  # the `...` keeps even a scalar Box's action an array
+            return [actions[copy, ...] for copy in range(self.n)]
+        return actions

@@ -1,8 +1,7 @@
-"""What the runner reads from a step's info: the parts of its reward, the time that it took, and whether it was real."""
+"""What the runner reads from an info: the reward's parts, the time taken, an absorbing state."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -10,83 +9,112 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlbook.envs.structured import ABSORBING_KEY, ELAPSED_KEY
-from rlbook.envs.structured import COMPONENTS_KEY as KEY
+from rlbook.envs.structured import ABSORBING_KEY, COMPONENTS_KEY, ELAPSED_KEY, RUNNER_KEYS
+from rlbook.runner.rows import Info
+
+SUM_TOLERANCE = 1e-5  # of the parts' size: how far their sum may be from the reward
 
 
-def reports(info: Any) -> bool:
+def concerns_runner(info: Info) -> bool:
     """Whether an info holds anything for the runner."""
-    return KEY in info or ELAPSED_KEY in info or ABSORBING_KEY in info
+    return COMPONENTS_KEY in info or ELAPSED_KEY in info or ABSORBING_KEY in info
 
 
-def elapsed(infos: Sequence[Mapping[str, Any]], env: str) -> np.ndarray | None:
-    """The env time [B] that each copy's step took, which is 1 unless it says so. None if none does."""
-    if not any(ELAPSED_KEY in info for info in infos):
-        return None
-    times = [info.get(ELAPSED_KEY, 1) for info in infos]
-    for time in times:
-        if not (isinstance(time, Real) and 0 <= float(time) < math.inf):
-            raise ValueError(
-                f"{env} said that a step took the time {time!r}. Give a finite number of at least 0."
-            )
-    return np.array(times, np.float32)
+class InfoReader:
+    """Reads the infos of one env, one for each copy, and remembers what kinds it has met."""
 
+    def __init__(self, env_name: str) -> None:
+        self.env_name = env_name
+        self.are_timed = False
+        # Once an env has reported components, every later reward must be accounted for.
+        self.are_required = False
 
-def components(
-    infos: Sequence[Mapping[str, Any]], reward: np.ndarray, env: str
-) -> dict[str, Tensor]:
-    """Extras "reward/NAME" [B], from each copy's info. A component that is left out is 0."""
-    found: dict[str, np.ndarray] = {}
-    for copy, info in enumerate(infos):
+    def elapsed(self, infos: Sequence[Info]) -> np.ndarray | None:
+        """The env time [B] of each copy's step: 1, unless it says so. None if no copy does."""
+        if not any(ELAPSED_KEY in info for info in infos):
+            return None
+        times = [info.get(ELAPSED_KEY, 1) for info in infos]
+        for time in times:
+            if not (isinstance(time, Real) and 0 <= float(time) < math.inf):
+                raise ValueError(
+                    f"{self.env_name} said that a step took the time {time!r}. "
+                    "Give a finite number of at least 0."
+                )
+        self.are_timed = True
+        return np.array(times, np.float32)
+
+    def absorbed(self, infos: Sequence[Info]) -> np.ndarray | None:
+        """Which copies [B] only looped in an absorbing state. None if no copy did."""
+        flags = [bool(info.get(ABSORBING_KEY)) for info in infos]
+        return np.array(flags) if any(flags) else None
+
+    def components(self, infos: Sequence[Info], reward: np.ndarray) -> dict[str, Tensor]:
+        """The reward's parts as extras "reward/NAME" [B]. A part that is left out is 0."""
+        self.are_required = self.are_required or any(COMPONENTS_KEY in info for info in infos)
+        if not self.are_required:
+            return {}
+        columns: dict[str, np.ndarray] = {}
+        for copy, info in enumerate(infos):
+            parts = self._parts(info.get(COMPONENTS_KEY, {}), reward[copy], copy)
+            for name, value in parts.items():
+                if name not in columns:
+                    columns[name] = np.zeros(len(infos), np.float32)
+                columns[name][copy] = value
+        return {f"reward/{name}": torch.from_numpy(column) for name, column in columns.items()}
+
+    def _parts(self, given: Any, reward: float, copy: int) -> dict[str, float]:
+        """One copy's components, which must sum to its reward."""
         try:
-            parts = {str(name): float(value) for name, value in info.get(KEY, {}).items()}
+            parts = {str(name): float(value) for name, value in given.items()}
         except (AttributeError, TypeError, ValueError):
             raise ValueError(
-                f"{env} gave info[{KEY!r}] = {info[KEY]!r}. Give a dict of names and numbers."
+                f"{self.env_name} gave info[{COMPONENTS_KEY!r}] = {given!r}. "
+                "Give a dict of names and numbers."
             ) from None
-        total, size = sum(parts.values()), sum(map(abs, parts.values()))
-        if not (math.isfinite(total) and abs(total - reward[copy]) <= 1e-5 * size):
-            raise ValueError(
-                f"{env} gave the reward {reward[copy]:g} in copy {copy}, but its {KEY} {parts} sum to {total:g}. "
-                "Report every part. A wrapper that changes the reward must change the parts too."
-            )
-        for name, value in parts.items():
-            found.setdefault(f"reward/{name}", np.zeros(len(infos), np.float32))[copy] = value
-    return {name: torch.from_numpy(values) for name, values in found.items()}
+
+        total = sum(parts.values())
+        size = sum(map(abs, parts.values()))
+        if math.isfinite(total) and abs(total - reward) <= SUM_TOLERANCE * size:
+            return parts
+        message = (
+            f"{self.env_name} gave the reward {reward:g} in copy {copy}, but its {COMPONENTS_KEY} "
+            f"{parts} sum to {total:g}. Report every part. "
+            "A wrapper that changes the reward must change the parts too."
+        )
+        if any(isinstance(value, np.integer) for value in given.values()):
+            message += " Give floats: gymnasium's vector envs cast a part to the first copy's type."
+        raise ValueError(message)
 
 
-@contextmanager
-def unmerged(env: Any) -> Iterator[list[dict[str, Any]]]:
-    """In this block, a Sync or AsyncVectorEnv leaves each copy's info in the list, as the copy gave it.
-
-    Merging would cast each entry to the first copy's type and shape, or fail where it cannot.
-    """
-    infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
-
-    def keep(merged: dict[str, Any], info: dict[str, Any] | None, copy: int) -> dict[str, Any]:
-        infos[copy].update(info or {})
-        return merged
-
-    env._add_info = keep
-    try:
-        yield infos
-    finally:
-        del env._add_info
-
-
-def by_copy(info: Mapping[str, Any], count: int, same_step: bool = False) -> list[dict[str, Any]]:
+def by_copy(merged: Info, count: int) -> list[Info]:
     """A vector env's info as one for each copy, with nothing but what the runner reads."""
+    keys = [key for key in RUNNER_KEYS if key in merged]
+    return list(_unmerge(merged, keys, count))
+
+
+def _unmerge(merged: Info, keys: list[str], count: int) -> list[dict[str, Any]]:
+    """gymnasium keeps an array of values under `key`, and under `_key` which copies gave one."""
     infos: list[dict[str, Any]] = [{} for _ in range(count)]
-    parts = info.get(KEY, {})
-    for name in (name for name in parts if f"_{name}" in parts):
-        for copy in np.flatnonzero(parts[f"_{name}"]):
-            infos[copy].setdefault(KEY, {})[name] = parts[name][copy]
-    for key in (ELAPSED_KEY, ABSORBING_KEY):
-        for copy in np.flatnonzero(info.get(f"_{key}", ())):
-            infos[copy][key] = info[key][copy]
-    if same_step and "final_obs" in info:  # with the ending step's own info beside it
-        final = info.get("final_info")
-        finals = by_copy(final if isinstance(final, Mapping) else {}, count)
-        for own, final_obs, final_info in zip(infos, info["final_obs"], finals, strict=True):
-            own |= {"final_obs": final_obs, "final_info": own | final_info}
+    for key in keys:
+        values = merged[key]
+        if isinstance(values, Mapping):
+            names = [name for name in values if f"_{name}" in values]
+            values = _unmerge(values, names, count)
+            givers = [copy for copy in range(count) if values[copy]]
+        else:
+            givers = np.flatnonzero(merged.get(f"_{key}", ())).tolist()
+        for copy in givers:
+            infos[copy][key] = values[copy]
     return infos
+
+
+def require_uncast_times(merged: Info, env_name: str) -> None:
+    """Refuse times that gymnasium may have rounded down, as it merged the infos of the copies."""
+    times = merged.get(ELAPSED_KEY)
+    if times is None or times.dtype.kind not in "iu":
+        return
+    if np.count_nonzero(merged[f"_{ELAPSED_KEY}"]) > 1:
+        raise ValueError(
+            f"A copy in {env_name} gave info[{ELAPSED_KEY!r}] as an integer, so gymnasium has cast "
+            "those of the others to integers too. Give floats, or build the env with rl.make."
+        )

@@ -1,221 +1,237 @@
 """True transitions from a gymnasium vector env, however it resets."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rlbook.envs import Env
-from rlbook.envs.vectors import InProcess
-from rlbook.runner import workers
-from rlbook.runner.calls import COUNT
-from rlbook.runner.copies import Copies, LocalCopies, Outcome
-from rlbook.runner.infos import by_copy, reports, unmerged
-from rlbook.runner.packing import Packing
+from rlbook.envs.checked import env_name
+from rlbook.envs.workers import Workers, unseal
+from rlbook.runner.copies import Packing
+from rlbook.runner.infos import by_copy, concerns_runner, require_uncast_times
+from rlbook.runner.rows import Info, Outcome
+from rlbook.runner.workers import Supervisor
+from rlbook.trees import Tree
+
+SEED_LIMIT = 2**30  # a vector env counts up from its seed, and some take none beyond 2³¹
 
 
-def copies_of(env: Env, packing: Packing) -> Copies:
-    if isinstance(env, gym.Env):
-        return LocalCopies([env], packing)
-    if isinstance(env, SyncVectorEnv) and type(env) in (SyncVectorEnv, InProcess):
-        return LocalCopies(env.envs, packing)
-    mode, bare = (
-        _mode(env),
-        env is env.unwrapped and isinstance(env, SyncVectorEnv | AsyncVectorEnv),
-    )
-    if bare and mode == AutoresetMode.NEXT_STEP and not getattr(env, "shared_memory", True):
-        return PipedCopies(env, packing)
-    # After a partial reset, the wrappers of an env that resets by itself would lose count.
-    return (VectorCopies if bare or mode == AutoresetMode.DISABLED else SelfResettingCopies)(
-        env, packing
-    )
+def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # Vector envs of one class may share their metadata, so trust the attribute where there is one.
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
-def _mode(env: VectorEnv) -> AutoresetMode:
-    # Vector envs of one env class may share their metadata, so trust the attribute where there is one.
-    return AutoresetMode(
-        getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))
-    )
+def is_bare(env: VectorEnv) -> bool:
+    """Whether this is gymnasium's sync or async env, with no vector wrapper."""
+    return isinstance(env, SyncVectorEnv | AsyncVectorEnv)
 
 
 class VectorCopies:
     """A vector env that can reset single copies."""
 
-    drifts: bool = False
-    idle: np.ndarray | None = None
+    drifts = False
 
     def __init__(self, env: VectorEnv, packing: Packing) -> None:
-        self.env, self.n, self.packing = env, env.num_envs, packing
-        self.core: Any = env.unwrapped
-        self.name = env.spec.id if env.spec else type(self.core).__name__
-        self.same_step, self.remote = (
-            _mode(env) == AutoresetMode.SAME_STEP,
-            isinstance(self.core, AsyncVectorEnv),
-        )
-        self.of_envs = self.remote or isinstance(self.core, SyncVectorEnv)
-        self._infos: list[dict[str, Any]] | None = (
-            None  # each copy's own from the latest call, where they can be had
-        )
-        self._fresh: dict[int, np.ndarray] = {}
+        self.env = env
+        self.n = env.num_envs
+        self.name = env_name(env)
+        self.packing = packing
+        self.same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
+
+        core = env.unwrapped
+        self._takes_seed_list = isinstance(core, SyncVectorEnv | AsyncVectorEnv | Workers)
+        self._supervisor: Supervisor | None = None
+        if isinstance(core, AsyncVectorEnv | Workers):
+            self._supervisor = Supervisor(core, self.name)
+
+        # Of the latest step: whose episode ended, and the first observations of same-step resets.
         self._ended = np.zeros(self.n, bool)
+        self._first_obs: dict[int, np.ndarray] = {}
 
     def start(self, seeds: list[int]) -> np.ndarray:
-        if self.remote:
-            workers.prepare(self.core)
-        # Given one seed, a vector env counts up from it for its copies, and some take none beyond 2³¹.
-        return self._reset(seed=seeds if self.of_envs else seeds[0] % 2**30)
+        if self._supervisor:
+            self._supervisor.prepare()
+        return self._reset(seed=seeds if self._takes_seed_list else seeds[0] % SEED_LIMIT)
 
-    def step(self, actions: Any) -> Outcome:
+    def step(self, actions: Tree) -> Outcome:
         with self._supervised():
-            result = self.env.step(actions)
-        if len(result) != 5 or not isinstance(info := result[4], dict):
-            raise ValueError(
-                f"{self.name}.step must return obs, reward, terminated, truncated and one dict of infos."
-            )
-        obs = self._packed(result[0])
-        reward, terminated, truncated = (
-            np.array(result[1], float),
-            np.array(result[2], bool),
-            np.array(result[3], bool),
-        )
-        if not reward.shape == terminated.shape == truncated.shape == (self.n,):
-            raise ValueError(
-                f"{self.name}.step must return reward, terminated and truncated with shape ({self.n},)."
-            )
-        self._ended = terminated | truncated
-        infos = by_copy(info, self.n, self.same_step) if self._infos is None else self._infos
+            result = self._step_env(actions)
+        outcome = self._checked(result)
+        self._ended = outcome.terminated | outcome.truncated
+
+        merged_info = result[-1]
+        infos = self._infos(merged_info)
         if self.same_step:
-            self._fresh = {
-                index: obs[index].copy() for index in np.flatnonzero(self._ended).tolist()
-            }
-            for index in self._fresh:
-                if "final_obs" not in infos[index]:
-                    raise ValueError(
-                        f"{self.name} resets in the same step, so it must give info['final_obs'] at an end."
-                    )
-                obs[index] = self.packing.row(infos[index]["final_obs"])
-                infos[index] = infos[index].get("final_info") or {}  # the rest is the new episode's
-        return obs, reward, terminated, truncated, infos if any(map(reports, infos)) else []
+            self._restore_finals(outcome.next_obs, infos, merged_info)
+        if any(map(concerns_runner, infos)):
+            outcome.infos = infos
+        return outcome
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         mask = mask.copy()
-        for index, first in self._fresh.items():  # the env has reset these by itself
-            obs[index], mask[index] = first, False
+        for copy, first_obs in self._first_obs.items():  # the env has reset these by itself
+            obs[copy] = first_obs
+            mask[copy] = False
         if mask.any():
             obs[mask] = self._reset(options={"reset_mask": mask})[mask]
 
-    def interrupted(self) -> bool:
-        return self.remote and workers.interrupted(self.core)
+    def lost_episodes(self) -> bool:
+        return self._supervisor is not None and self._supervisor.lost_workers()
 
-    @contextmanager
-    def _supervised(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            if self.of_envs and self.env is self.core:  # a wrapper may need the merged infos
-                self._infos = stack.enter_context(unmerged(self.core))
-            if self.remote:
-                stack.enter_context(workers.supervised(self.core, self.name))
-            yield
+    def _step_env(self, actions: Tree) -> tuple:
+        return self.env.step(actions)
+
+    def _reset_env(self, **arguments: Any) -> tuple:
+        return self.env.reset(**arguments)
+
+    def _infos(self, merged_info: Info) -> list[Info]:
+        if is_bare(self.env):
+            require_uncast_times(merged_info, self.name)
+        return by_copy(merged_info, self.n)
+
+    def _supervised(self) -> AbstractContextManager[None]:
+        return self._supervisor.watching() if self._supervisor else nullcontext()
 
     def _reset(self, **arguments: Any) -> np.ndarray:
         with self._supervised():
-            result = self.env.reset(**arguments)
-        if not (
-            isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | list)
-        ):
+            result = self._reset_env(**arguments)
+        match result:
+            case tuple((obs, dict() | list())):
+                return self._packed(obs)
+        raise ValueError(
+            f"{self.name}.reset must return (obs, info). End it with `return obs, {{}}`."
+        )
+
+    def _restore_finals(self, obs: np.ndarray, infos: list[Info], merged_info: Info) -> None:
+        """Where a same-step env has already reset, put back the ending step's own obs and info."""
+        ended = np.flatnonzero(self._ended).tolist()
+        self._first_obs = {copy: obs[copy].copy() for copy in ended}
+        if not ended:
+            return
+        if "final_obs" not in merged_info:
             raise ValueError(
-                f"{self.name}.reset must return (obs, info). End it with `return obs, {{}}`."
+                f"{self.name} resets in the same step, so it must give info['final_obs'] at an end."
             )
-        return self._packed(result[0])
+        final_info = merged_info.get("final_info")
+        finals = self._infos(final_info if isinstance(final_info, Mapping) else {})
+        for copy in ended:
+            obs[copy] = self.packing.row(merged_info["final_obs"][copy])
+            if is_bare(self.env):
+                infos[copy] = finals[copy]  # the rest is the new episode's
+            else:
+                infos[copy] = {**infos[copy], **finals[copy]}
 
-    def _packed(self, shown: Any) -> np.ndarray:
-        obs, wanted = self.packing.pack(shown), (self.n, *self.packing.shape)
-        if obs.shape != wanted:
+    def _checked(self, result: tuple) -> Outcome:
+        if len(result) != 5 or not isinstance(result[-1], dict):
             raise ValueError(
-                f"{self.name} returned observations of shape {obs.shape}, but its spaces say {wanted}. "
-                "Make the two agree."
+                f"{self.name}.step must return obs, reward, terminated, truncated "
+                "and one dict of infos."
             )
-        return obs
+        obs, reward, terminated, truncated, _ = result
+        outcome = Outcome(
+            next_obs=self._packed(obs),
+            reward=np.array(reward, float),
+            terminated=np.array(terminated, bool),
+            truncated=np.array(truncated, bool),
+        )
+        shapes = {outcome.reward.shape, outcome.terminated.shape, outcome.truncated.shape}
+        if shapes != {(self.n,)}:
+            raise ValueError(
+                f"{self.name}.step must return reward, terminated and truncated "
+                f"with shape ({self.n},)."
+            )
+        return outcome
+
+    def _packed(self, obs: Tree) -> np.ndarray:
+        packed = self.packing.pack(obs)
+        wanted = (self.n, *self.packing.shape)
+        if packed.shape != wanted:
+            raise ValueError(
+                f"{self.name} returned observations of shape {packed.shape}, "
+                f"but its spaces say {wanted}. Make the two agree."
+            )
+        return packed
 
 
-class PipedCopies(VectorCopies):
-    """A next-step async env with no shared memory. A reset does not stop its workers from resetting at the next step.
+class WorkerCopies(VectorCopies):
+    """The async env of `rl.make`. Its infos come sealed, so gymnasium does not merge them."""
 
-    So a worker whose episode has ended is sent that step at once, alone.
-    """
+    env: Workers
 
-    def start(self, seeds: list[int]) -> np.ndarray:
-        workers.prepare(self.core)
-        if self._may_have_ended():
-            self._reset()
-            self.step(self.env.action_space.sample())
-            self.reset(self._ended, self.packing.empty(self.n))
-        return self._noted(super().start(seeds))
+    def _step_env(self, actions: Tree) -> tuple:
+        self.env.step_async(actions, sealed=True)
+        return self.env.step_wait()
 
-    def step(self, actions: Any) -> Outcome:
-        outcome = super().step(actions)
-        return outcome if self._ended.any() else self._noted(outcome)
+    def _reset_env(self, **arguments: Any) -> tuple:
+        self.env.reset_async(**arguments, sealed=True)
+        return self.env.reset_wait()
 
-    def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
-        with self._supervised():
-            for index in np.flatnonzero(self._ended):
-                (pipe := self.core.parent_pipes[index]).send(("step", None))
-                result, worked = pipe.recv()
-                if not worked:
-                    raise RuntimeError(
-                        f"A worker's reset failed:\n{self.core.error_queue.get()[-1]}"
-                    )
-                obs[index] = self.packing.row(result[0])
-        self._noted(super().reset(mask & ~self._ended, obs))
-
-    def _may_have_ended(self) -> bool:
-        """Whether someone else has used the env, whose last step may have ended an episode."""
-        if "_rlbook_left" in vars(self.core):
-            return bool(self.core._rlbook_left != vars(self.core)[COUNT])
-        return any(
-            self.packing.pack(self.core.observations).tobytes()
-        )  # all 0 until the first reset
-
-    def _noted(self, result: Any) -> Any:
-        self.core._rlbook_left = vars(self.core)[COUNT]
-        return result
+    def _infos(self, merged_info: Info) -> list[Info]:
+        return unseal(merged_info, self.n)
 
 
 class SelfResettingCopies(VectorCopies):
-    """A vector env that cannot reset single copies. In next-step mode, each is idle for the step after an end.
+    """A vector env that cannot reset single copies.
 
-    If the runner cuts an episode off, that copy idles until all the others have ended theirs, and then all are reset.
+    In next-step mode, a copy is idle for the step after its episode's end: that step is no
+    transition, and only shows the new episode's first observation.
+
+    If the runner cuts an episode off, the env drains: each copy idles from the end of its episode
+    until all have ended theirs, and then all are reset.
     """
 
     drifts = True
-    idle: np.ndarray
 
     def start(self, seeds: list[int]) -> np.ndarray:
-        self.idle, self._draining = np.zeros(self.n, bool), False
-        self._shown = super().start(seeds)
+        self._idle = np.zeros(self.n, bool)  # in the coming step
+        self._draining = False
+        self._shown = super().start(seeds)  # what the policy acts on next
         return self._shown.copy()
 
-    def step(self, actions: Any) -> Outcome:
-        idle, before, nothing = self.idle, self._shown, np.zeros(self.n, bool)
+    def step(self, actions: Tree) -> Outcome:
+        idle = self._idle
         if self._draining and idle.all():
-            self.idle, self._draining, self._shown = nothing, False, self._reset()
-            return self._shown.copy(), np.zeros(self.n), nothing.copy(), nothing.copy(), []
-        obs, reward, terminated, truncated, infos = super().step(actions)
+            return self._reset_all()
+
+        outcome = super().step(actions)
         if self._draining:
-            obs[idle] = before[idle]
+            outcome.next_obs[idle] = self._shown[idle]
         else:
-            self.idle = nothing
-        self._before, self._shown = before, obs.copy()
-        infos = [{} if skip else info for skip, info in zip(idle, infos, strict=False)]
-        return obs, np.where(idle, 0, reward), terminated & ~idle, truncated & ~idle, infos
+            self._idle = np.zeros(self.n, bool)
+        self._shown_before = self._shown
+        self._shown = outcome.next_obs.copy()
+
+        outcome.idle = idle
+        outcome.reward[idle] = 0
+        outcome.terminated[idle] = False
+        outcome.truncated[idle] = False
+        outcome.infos = [{} if idle[copy] else info for copy, info in enumerate(outcome.infos)]
+        return outcome
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
-        self._draining |= bool((mask & ~self._ended).any())
+        was_cut_off = mask & ~self._ended
+        if was_cut_off.any():
+            self._draining = True
         if self.same_step and not self._draining:
             super().reset(mask, obs)
         else:
+            self._idle = self._idle | mask
             # The policy must act on something, and a final observation may allow no action.
-            self.idle, obs[mask] = self.idle | mask, self._before[mask]
+            obs[mask] = self._shown_before[mask]
         self._shown = obs.copy()
+
+    def _reset_all(self) -> Outcome:
+        """The step that ends the draining, in which every copy is idle."""
+        self._shown = self._reset()
+        self._idle = np.zeros(self.n, bool)
+        self._draining = False
+        return Outcome(
+            next_obs=self._shown.copy(),
+            reward=np.zeros(self.n),
+            terminated=np.zeros(self.n, bool),
+            truncated=np.zeros(self.n, bool),
+            idle=np.ones(self.n, bool),
+        )

@@ -1,41 +1,114 @@
-"""The worker processes of an async vector env: a clear error when one dies, and new ones after an interrupt."""
+"""Calls to the worker processes of an async env: Ctrl-C waits for them, and a death is reported."""
 
-import inspect
-import queue
 import signal
 import threading
-import warnings
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from multiprocessing.queues import Queue
-from typing import Any, cast
+from types import FrameType
 
+from gymnasium.error import ClosedEnvironmentError
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
-from rlbook.envs.vectors import Workers
+from rlbook.envs.workers import Workers, any_has_quit, stop
 
-PATIENCE = 5.0  # seconds
+EXIT_WAIT = 1.0  # seconds: a worker's pipe closes a moment before its exit code is known
+POLL_INTERVAL = 0.02  # seconds
+
+USE_MAKE = (
+    "Build the env again, or build it with rl.make(..., backend='async'), whose workers take any "
+    "infos, outlive Ctrl-C, and are replaced when they end."
+)
+
+
+class Supervisor:
+    """Looks after the workers of one env. Only those of `rl.make` can be replaced."""
+
+    def __init__(self, env: Workers | AsyncVectorEnv, name: str) -> None:
+        self.env = env
+        self.name = name
+        self._pool = env.env if isinstance(env, Workers) else env  # holds the runner's episodes
+
+    def lost_workers(self) -> bool:
+        """Whether the workers that the runner last used have ended."""
+        return self._pool.closed or any_has_quit(self._pool)
+
+    def prepare(self) -> None:
+        """Make sure that there are workers to start episodes in."""
+        if isinstance(self.env, Workers):
+            self._pool = self.env.running_pool()
+        elif self.lost_workers():
+            stop(self._pool)
+            raise ClosedEnvironmentError(
+                f"The workers of {self.name} have ended, by Ctrl-C, an error or close(). {USE_MAKE}"
+            )
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around a call to the workers. If it fails, answers stay unread, so all are stopped."""
+        with _interrupt_held_back():
+            try:
+                yield
+            except BaseException as error:
+                if not self._pool.closed:
+                    self._stop_after(error)
+                raise
+
+    def _stop_after(self, error: BaseException) -> None:
+        """Stop all the workers. If the error only shows that one has died, raise a clearer one."""
+        death = _describe_death(self._pool, error)
+        stop(self._pool)
+        is_replaceable = isinstance(self.env, Workers)
+        if death is not None:
+            advice = "The next rl.train starts new workers." if is_replaceable else USE_MAKE
+            raise RuntimeError(
+                f"A worker process of {self.name} died{death}, so all were stopped. It may have "
+                "crashed or run out of memory. backend='sync' shows an error where it arises. "
+                + advice
+            ) from error
+        if not is_replaceable:
+            error.add_note(f"The workers of {self.name} were stopped. {USE_MAKE}")
 
 
 @contextmanager
-def supervised(env: AsyncVectorEnv, name: str) -> Iterator[None]:
-    """Around a call to the workers. One that is cut short leaves their pipes out of step, so all are then stopped."""
-    with _interrupt_held_back(), _stopping_on_failure(env, name):
-        yield
+def closing(env: VectorEnv) -> Iterator[VectorEnv]:
+    """As contextlib's, also where a signal has ended the env's workers first."""
+    try:
+        yield env
+    finally:
+        try:
+            env.close()
+        except (EOFError, ConnectionError):
+            if not isinstance(env, Workers):
+                raise
+            stop(env.env)
+
+
+def _describe_death(pool: AsyncVectorEnv, error: BaseException) -> str | None:
+    """Which worker has died, for a message, or None if the error has another cause."""
+    if not isinstance(error, EOFError | ConnectionError):
+        return None
+    deadline = time.monotonic() + EXIT_WAIT
+    while time.monotonic() < deadline:
+        for copy, process in enumerate(pool.processes):
+            if process.exitcode:
+                return f" (copy {copy}, exit code {process.exitcode})"
+        time.sleep(POLL_INTERVAL)
+    # The env may have raised such an error itself. That of a closed pipe has no message.
+    return None if error.args else ""
 
 
 @contextmanager
 def _interrupt_held_back() -> Iterator[None]:
-    """A first Ctrl-C waits for the workers' answer, so that they live on with all they hold. A second does not."""
+    """A first Ctrl-C waits until the block has ended, so the workers live on. A second does not."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
-    held: list[Any] = []
+    held: list[FrameType | None] = []
 
-    def hold(*arguments: Any) -> None:
-        held.extend(arguments)
+    def hold(number: int, frame: FrameType | None) -> None:
+        held.append(frame)
         signal.signal(signal.SIGINT, handler)
 
     signal.signal(signal.SIGINT, hold)
@@ -44,95 +117,4 @@ def _interrupt_held_back() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, handler)
         if held:
-            handler(*held)
-
-
-@contextmanager
-def _stopping_on_failure(env: AsyncVectorEnv, name: str) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if env.closed:
-            raise
-        # A worker's own errors come through a queue, and leave its pipe as None.
-        silent = (
-            isinstance(error, EOFError | ConnectionError | queue.Empty)
-            and None not in env.parent_pipes
-        )
-        dead = _dead(env) if silent else ""
-        stop(env)
-        if isinstance(error, KeyboardInterrupt):
-            _renew(env)
-        if not silent:
-            raise
-        raise RuntimeError(
-            f"A worker process of {name} died{dead}, so all were stopped. It may have crashed or run out of memory. "
-            "backend='sync' shows an error where it arises. The next rl.train starts new workers."
-        ) from error
-
-
-def _dead(env: AsyncVectorEnv) -> str:
-    for _ in range(50):  # its pipe closes a moment before its exit code is known
-        for copy, process in enumerate(env.processes):
-            process.join(0.02 / env.num_envs)
-            if process.exitcode is not None:
-                return f" (copy {copy}, exit code {process.exitcode})"
-    return ""
-
-
-def stop(env: AsyncVectorEnv) -> None:
-    """`env.close()` would talk to the workers first, and fail."""
-    for process in env.processes:
-        process.terminate()
-    for process, pipe in zip(env.processes, env.parent_pipes, strict=True):
-        process.join(PATIENCE / env.num_envs)
-        process.kill()
-        process.join()
-        if pipe is not None:
-            pipe.close()
-    env.closed = vars(env)["_rlbook_stopped"] = True
-
-
-@contextmanager
-def closing(env: VectorEnv) -> Iterator[VectorEnv]:
-    """As contextlib's, also where a signal has ended the workers first."""
-    try:
-        yield env
-    finally:
-        try:
-            env.close()
-        except (EOFError, ConnectionError):
-            stop(cast(AsyncVectorEnv, env.unwrapped))
-
-
-def interrupted(env: AsyncVectorEnv) -> bool:
-    """Whether the workers need replacing. If Ctrl-C has reached them, each has sent a last word unasked."""
-    if env.closed:
-        return vars(env).get("_rlbook_stopped", False)
-    return all(pipe is None or pipe.poll() for pipe in env.parent_pipes) and not any(
-        x.exitcode for x in env.processes
-    )
-
-
-def prepare(env: AsyncVectorEnv) -> None:
-    """Start new workers if the old ones were interrupted or stopped."""
-    if interrupted(env):
-        _renew(env)
-    if vars(env).pop("_rlbook_renewed", False):
-        given = "They have what set_attr gave, but" if isinstance(env, Workers) else "They"
-        warnings.warn(
-            f"This env's workers were stopped, and it has new ones. {given} lack any other change to the old copies.",
-            stacklevel=2,
-        )
-    # An error that cannot be pickled never arrives, and gymnasium would wait for it for ever.
-    vars(env.error_queue)["get"] = partial(Queue.get, env.error_queue, timeout=PATIENCE)
-
-
-def _renew(env: AsyncVectorEnv) -> None:
-    stop(env)
-    arguments = {name: getattr(env, name) for name in inspect.signature(AsyncVectorEnv).parameters}
-    env.closed = vars(env)["_rlbook_stopped"] = False
-    AsyncVectorEnv.__init__(env, **arguments)
-    vars(env)["_rlbook_renewed"] = True
-    if isinstance(env, Workers):
-        env.set_attrs_again()
+            handler(signal.SIGINT, held[0])

@@ -20,6 +20,7 @@ from spaces import ACTIONS, OBSERVATIONS
 
 import rlbook as rl
 from rlbook.envs import Counter
+from rlbook.envs.workers import Workers
 from rlbook.runner import backlog
 from rlbook.trees import flatten
 
@@ -51,9 +52,16 @@ KINDS = {
     for name, kind in {"async": AsyncVectorEnv, "piped": partial(AsyncVectorEnv, shared_memory=False)}.items()
     for mode in AutoresetMode
 } | {f"sealed-{mode.name}": partial(sealed, mode=mode) for mode in AutoresetMode}
+REFUSED = "piped-NEXT_STEP"
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.vector.VectorWrapper])
+def test_an_async_env_that_would_reset_twice_is_refused_with_the_fix(wrap):
+    with closing(wrap(KINDS[REFUSED]([Counter]))) as env, pytest.raises(ValueError, match="shared_memory=True"):
+        rl.Runner(env)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != REFUSED])
 @pytest.mark.parametrize("seed", range(4))
 def test_every_kind_gives_the_transitions_of_a_plain_loop(seed, kind):
     rng = np.random.default_rng([seed, list(KINDS).index(kind)])
@@ -173,7 +181,7 @@ def test_vector_wrappers_keep_their_count(mode):
     assert (batch.reward == 0.5).all() and set(counted.length_queue) == {1, 3, 8}
 
 
-@pytest.mark.parametrize("kind", ["piped-NEXT_STEP", "sealed-NEXT_STEP", "async-NEXT_STEP"])
+@pytest.mark.parametrize("kind", ["sealed-NEXT_STEP", "async-NEXT_STEP"])
 def test_an_episode_that_was_ended_by_hand_costs_no_action(kind):
     with closing(KINDS[kind]([Counter])) as env:
         runner = rl.Runner(env, seed=0)
@@ -224,6 +232,10 @@ class Dying(Counter):
         return super().step(action)
 
 
+def lost_connection():
+    raise ConnectionError("no simulator")
+
+
 def unpicklable():
     raise ValueError(threading.Lock())
 
@@ -234,12 +246,21 @@ def unpicklable():
         (lambda: os.kill(os.getpid(), signal.SIGKILL), RuntimeError, "copy 1, exit code -9"),
         (lambda: os._exit(3), RuntimeError, "copy 1, exit code 3"),
         (lambda: 1 / 0, ZeroDivisionError, "division"),
-        (unpicklable, RuntimeError, "worker process of .* died"),
+        (lambda: os._exit(0), RuntimeError, "worker process of .* died"),
+        (lost_connection, ConnectionError, "no simulator"),
     ],
 )
-def test_a_worker_that_dies_gives_an_error_and_leaves_no_process(how, error, message, monkeypatch):
-    monkeypatch.setattr("rlbook.runner.workers.PATIENCE", 1.0)
-    env = AsyncVectorEnv([partial(Counter, 8), partial(Dying, how)])
+@pytest.mark.parametrize("vector", [AsyncVectorEnv, Workers])
+def test_a_worker_that_dies_gives_an_error_and_leaves_no_process(vector, how, error, message):
+    require_error_and_no_process(vector, how, error, message)
+
+
+def test_an_error_that_cannot_be_pickled_arrives_as_text():
+    require_error_and_no_process(Workers, unpicklable, RuntimeError, "raised ValueError.*lock")
+
+
+def require_error_and_no_process(vector, how, error, message):
+    env = vector([partial(Counter, 8), partial(Dying, how)])
     agent, started = Spy(env), list(env.processes)
     with pytest.raises(error, match=message):
         rl.train(agent, env, 100, progress=False)
@@ -257,24 +278,49 @@ def test_a_worker_that_is_killed_between_updates_is_not_replaced_in_silence():
         rl.train(Spy(env), env, 100, watch=[kill], progress=False)
 
 
-@pytest.mark.parametrize("during", ["a step", "an update"])
-def test_training_goes_on_after_an_interrupt_that_reached_the_workers(during, tmp_path):
-    def once():  # in a worker
-        if not (tmp_path / "done").exists():
-            (tmp_path / "done").touch()
-            raise KeyboardInterrupt
+def interrupt_once(folder):  # in a worker
+    if not (folder / "done").exists():
+        (folder / "done").touch()
+        raise KeyboardInterrupt
 
+
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.vector.VectorWrapper])
+def test_training_goes_on_after_an_interrupt_that_ended_the_workers(wrap, tmp_path):
+    env = wrap(rl.make(Dying, 2, backend="async", how=partial(interrupt_once, tmp_path)))
+    agent = Spy(env)
+    with pytest.raises(KeyboardInterrupt):
+        rl.train(agent, env, 100, progress=False)
+    with closing(env), pytest.warns(UserWarning, match="it has new ones"):
+        history = rl.train(agent, env, 18, progress=False)
+    assert agent.steps == 24 and history["episode_length"].values.tolist() == [8, 8]
+    assert all(torch.equal(batch.next_obs, batch.obs + 1) for batch in agent.batches)
+
+
+@pytest.mark.parametrize("during", ["a step", "an update"])
+def test_gymnasiums_own_workers_end_with_an_interrupt_and_the_error_names_the_fix(during, tmp_path):
     def interrupt(agent):
         for process in env.processes:
             os.kill(process.pid, signal.SIGINT)
             process.join()
         raise KeyboardInterrupt
 
-    env = AsyncVectorEnv([partial(Dying, once if during == "a step" else time.time)] * 2)
+    env = AsyncVectorEnv([partial(Dying, partial(interrupt_once, tmp_path) if during == "a step" else time.time)] * 2)
     agent = Spy(env)
     with pytest.raises(KeyboardInterrupt):
         rl.train(agent, env, 100, watch=[interrupt] * (during == "an update"), progress=False)
-    with closing(env):
-        history = rl.train(agent, env, 18, progress=False)
-    assert agent.steps == 24 and history["episode_length"].values.tolist() == [8, 8]
-    assert all(torch.equal(batch.next_obs, batch.obs + 1) for batch in agent.batches)
+    with closing(env), pytest.raises(gym.error.ClosedEnvironmentError, match=r"rl\.make\(\.\.\., backend='async'"):
+        rl.train(agent, env, 18, progress=False)
+
+
+def test_workers_that_are_replaced_between_calls_start_new_episodes():
+    with closing(rl.make(Counter, backend="async", length=8)) as env:
+        runner = rl.Runner(env, seed=0)
+        runner.collect(zeros, 2)
+        with pytest.raises(AttributeError):
+            env.get_attr("misspelt")
+        env.processes[0].join()
+        with pytest.warns(UserWarning, match="it has new ones"):
+            assert env.get_attr("length") == (8,)
+        close(runner.collect(zeros, 2).obs, (10, 11))
+    with pytest.raises(gym.error.ClosedEnvironmentError):
+        runner.collect(zeros, 1)

@@ -76,6 +76,7 @@ def test_an_env_with_a_time_limit_is_never_cut(options, length, low_cap):
 @pytest.mark.filterwarnings("error")
 def test_a_declared_limit_is_found_in_every_kind_of_env(low_cap):
     limited = [gym.make("MountainCar-v0"), rl.make(Year, backend="async", max_episode_steps=200)]
+    limited.append(AsyncVectorEnv([lambda: gym.wrappers.TimeLimit(Year(), 200)]))
     for env in [*limited, gym.vector.VectorWrapper(rl.make("MountainCar-v0"))]:
         with closing(env):
             assert rl.evaluate(Spy(env), env, 1).lengths.tolist() == [200]
@@ -145,6 +146,7 @@ USES = {
     "the last copy": (lambda: rl.make(Queued, 3), lambda env: env.envs[2].step(0)),
     "gymnasium's": (lambda: SyncVectorEnv([Queued] * 2), lambda env: env.envs[1].reset()),
     "wrapped copies": (lambda: gym.vector.VectorWrapper(rl.make(Queued, 2)), lambda env: env.env.envs[1].step(0)),
+    "rl.make's async": (lambda: rl.make(Queued, backend="async"), lambda env: (env.step_async([0]), env.step_wait())),
     "async": (lambda: AsyncVectorEnv([Queued]), lambda env: (env.step_async([0]), env.step_wait())),
 }
 
@@ -200,16 +202,48 @@ class Unsendable(Chatty):
         return super().info() | {"lock": threading.Lock(), "call": lambda: 0, "final_obs": 3}
 
 
-@pytest.mark.parametrize("mode", [None, *AutoresetMode])
-def test_sync_and_async_give_the_same_rows_for_any_infos(mode):
-    def rows(env):
-        with closing(env):
-            batch = rl.Runner(env, seed=0).collect(zeros, 20)
-        return flatten({name: x for name, x in vars(batch).items() if x is not None})
+class Quiet(Chatty):
+    """Only what the runner reads."""
 
-    kind = Unsendable if mode is None else Chatty
-    env = rl.make(kind, 3, backend="async") if mode is None else AsyncVectorEnv([kind] * 3, autoreset_mode=mode)
-    assert same(rows(env), rows(rl.make(kind, 3)))
+    def info(self):
+        return {}
+
+
+class Floating(Quiet):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        parts = {"part": float(info["reward_components"]["part"])}
+        return *outcome, {"reward_components": parts, "discount_steps": float(info["discount_steps"])}
+
+
+def rows_of(env):
+    with closing(env):
+        batch = rl.Runner(env, seed=0).collect(zeros, 20)
+    return flatten({name: x for name, x in vars(batch).items() if x is not None})
+
+
+def test_sync_and_async_give_the_same_rows_for_any_infos():
+    assert same(rows_of(rl.make(Unsendable, 3, backend="async")), rows_of(rl.make(Unsendable, 3)))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_gymnasiums_own_async_env_gives_the_same_rows_for_infos_that_it_can_merge(mode):
+    assert same(rows_of(AsyncVectorEnv([Floating] * 3, autoreset_mode=mode)), rows_of(rl.make(Floating, 3)))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(("kind", "fix"), [(Chatty, r"rl\.make"), (Quiet, "Give floats")])
+def test_infos_that_gymnasiums_own_async_env_would_garble_are_refused_with_the_fix(kind, fix, mode):
+    with pytest.raises(Exception, match=fix):  # gymnasium's own errors are of several types
+        rows_of(AsyncVectorEnv([kind] * 3, autoreset_mode=mode))
+
+
+def test_a_step_by_hand_gives_gymnasiums_merged_infos_also_after_a_runner():
+    with closing(rl.make(Floating, 2, backend="async")) as env:
+        runner = rl.Runner(env, seed=0)
+        for _ in range(2):
+            assert runner.collect(zeros, 1).elapsed is not None
+            assert env.step(np.zeros(2, int))[-1]["_discount_steps"].tolist() == [True, True]
 
 
 class Interrupting(Year):
