@@ -71,6 +71,7 @@ class Row:
     cut: np.ndarray | None = None  # the copies whose episode the runner cut off here
 
     def __getitem__(self, name: str) -> Any:
+        """A field by its name, as `rl.play` reads them."""
         return getattr(self, name)
 
 
