@@ -70,10 +70,6 @@ class Row:
     idle: np.ndarray | None  # the copies for which this row is no transition
     cut: np.ndarray | None = None  # the copies whose episode the runner cut off here
 
-    def __getitem__(self, name: str) -> Any:
-        """A field by its name, as `rl.play` reads them."""
-        return getattr(self, name)
-
 
 def stack(rows: list[Row], as_tensors: Callable[[np.ndarray], Tree], timed: bool) -> Batch:
     """T rows as a Batch [T, B].

@@ -16,6 +16,7 @@ from rlbook._utils.checks import whole_number
 from rlbook.agents.base.agent import Agent
 from rlbook.envs.factory import Env, Recipe, Source, make
 from rlbook.runner import Runner
+from rlbook.runner.rows import Row
 from rlbook.trees import Tree, flatten
 from rlbook.widgets.playback import Playback, StepFacts
 
@@ -52,26 +53,38 @@ def play(
         agent.spaces.require(runner.spaces, "this env")
         stack.enter_context(agent.frozen(seeding.derive(seed, "actions")))
         for row in runner.play(agent.act, 1, explore=explore, max_steps=max_steps + 1):
-            total += row["reward"][0]
-            obs = runner.packing.tensors(row["obs"])
-            step = _named("observation", obs) | _named(
-                "action", runner.spaces.to_env(row["action"])
-            )
-            if callable(inspect := getattr(agent, "inspect", None)):
-                step |= {name: _first(x) for name, x in inspect(obs, row["memory"]).items()}
-            elif callable(critic := getattr(agent, "value", None)):
-                step["value"] = critic(obs).item()
-            step |= {
-                name: _first(x) for name, x in row["extras"].items() if name.startswith("reward/")
-            }
-            step |= {"reward": row["reward"][0], "return so far": total}
-            steps.append(step | {name: row[name][0] for name in ("terminated", "truncated")})
+            total += row.reward[0]
+            steps.append(_facts(agent, runner, row, total))
             if len(steps) == max_steps:
                 break
 
     env_name = stage.spec.id if stage.spec else type(stage.unwrapped).__name__
     fps = stage.metadata.get("render_fps", USUAL_FPS)
     return Playback(f"{type(agent).__name__} on {env_name}", film.frames, steps, fps)
+
+
+def _facts(agent: Agent, runner: Runner, row: Row, total: float) -> StepFacts:
+    """The numbers that are shown beside one step's frame."""
+    obs = runner.packing.tensors(row.obs)
+    facts = _named("observation", obs) | _named("action", runner.spaces.to_env(row.action))
+
+    # An agent may offer either method, or neither.
+    inspect = getattr(agent, "inspect", None)
+    critic = getattr(agent, "value", None)
+    if callable(inspect):
+        facts |= {name: _first(x) for name, x in inspect(obs, row.memory).items()}
+    elif callable(critic):
+        facts["value"] = critic(obs).item()
+
+    components = {name: _first(x) for name, x in row.extras.items() if name.startswith("reward/")}
+    return {
+        **facts,
+        **components,
+        "reward": row.reward[0],
+        "return so far": total,
+        "terminated": row.terminated[0],
+        "truncated": row.truncated[0],
+    }
 
 
 def _first(x: Tensor | np.ndarray) -> np.ndarray | float:
