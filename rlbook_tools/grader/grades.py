@@ -1,19 +1,20 @@
-"""A student's marks, and a class's."""
+"""A student's marks, and a class's. The fields of these classes are the keys of grading.json."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rlbook.course.rerun.marks import MISHAPS, ranked
 from rlbook.course.rerun.task import Limits, Message
 
-ABSENT = (
-    "missing",
-    "unmatched",
-)  # the statuses of rows that stand for a person on the roster, and for no file
+TOUR = "00"  # this chapter's one exercise is a demonstration, which comes with its answer
+ABSENT = ("missing", "unmatched")  # the statuses of someone on the roster with no file of their own
 
 
 @dataclass
 class Mark:
+    """What one exercise earned. The defaults are for one that the notebook does not define."""
+
     status: str = "absent"
     points: float = 0.0
     message: str = "The notebook defines nothing by this name. Keep the name that it gave you."
@@ -22,7 +23,7 @@ class Mark:
 
 @dataclass
 class Result:
-    """`status` is "ok", or the first thing that an instructor should look at."""
+    """A student's row. `status` is "ok", or the first thing that an instructor should look at."""
 
     student: str
     status: str = "ok"
@@ -39,29 +40,39 @@ class Result:
 
     @property
     def total(self) -> float:
-        return (
-            round(sum(x.points for x in self.marks.values()), 2)
-            if self.edited is None
-            else self.edited
-        )
+        """The sum of the marks, unless the instructor has typed another."""
+        if self.edited is not None:
+            return self.edited
+        return round(sum(mark.points for mark in self.marks.values()), 2)
 
     def take(self, messages: list[Message], points: dict[str, float]) -> None:
-        """Each exercise gets its best try."""
+        """Set the marks and the status from the workers' messages. The best try counts."""
         for name, worth in points.items():
             self.marks[name] = _best(ranked(messages, name), worth)
-        # One that belongs to no exercise ended the notebook early.
-        statuses = [x["status"] for x in messages if "exercise" not in x and "status" in x]
-        if statuses and any(x.status != "passed" for x in self.marks.values()):
-            self.remarks.append(
-                f"Its cells were stopped too often for it to be run to the end. {MISHAPS[statuses[0]]}"
-            )
-        statuses += ["crashed" for x in messages if "broken" in x] + [
-            x.status for x in self.marks.values()
+        statuses = {mark.status for mark in self.marks.values()}
+
+        # A status that belongs to no exercise is a mishap that ended the notebook early.
+        endings = [
+            message["status"]
+            for message in messages
+            if "status" in message and "exercise" not in message
         ]
-        self.status = next((x for x in (*MISHAPS, "borrowed") if x in statuses), self.status)
-        if self.status == "ok" and set(statuses) == {"blank"}:
+        if endings and statuses - {"passed"}:
+            self.remarks.append(
+                "Its cells were stopped too often for it to be run to the end. "
+                + MISHAPS[endings[0]]
+            )
+        statuses.update(endings)
+        if any("broken" in message for message in messages):
+            statuses.add("crashed")
+
+        for status in (*MISHAPS, "borrowed"):
+            if status in statuses:
+                self.status = status
+                return
+        if self.status == "ok" and statuses == {"blank"}:
             self.remarks.append("Every exercise is blank. Was the notebook saved?")
-        if self.status == "ok" and set(statuses) == {"absent"}:
+        if self.status == "ok" and statuses == {"absent"}:
             self.status = "no answers"
             self.remarks.append(
                 "It defines none of this chapter's exercises. Is it the right notebook?"
@@ -69,29 +80,41 @@ class Result:
 
 
 def _best(tries: list[Message], worth: float) -> Mark:
+    """The mark for an exercise's tries, which come best first."""
     if not tries:
         return Mark()
     best = tries[0]
-    mark = Mark(
-        best["status"], round(worth * best.get("share", 0), 2), best["message"], best.get("mistake")
-    )
-    own = next((x for x in tries if x["status"] not in ("borrowed", "blank")), None)
-    if own and best["status"] == "borrowed":
-        mark.message += f"\n\nOn your own attempt:\n{own['message']}"
-        mark.mistake = own.get("mistake")
-    elif best["status"] != "passed" and own and any(x["status"] == "borrowed" for x in tries):
+    points = round(worth * best.get("share", 0), 2)
+    mark = Mark(best["status"], points, best["message"], best.get("mistake"))
+
+    has_borrowed = any(attempt["status"] == "borrowed" for attempt in tries)
+    own = [attempt for attempt in tries if attempt["status"] not in ("borrowed", "blank")]
+    if not has_borrowed or not own:
+        return mark
+    if mark.status == "borrowed":
+        mark.message += f"\n\nOn your own attempt:\n{own[0]['message']}"
+        mark.mistake = own[0].get("mistake")
+    elif mark.status != "passed":
         mark.message += (
             "\n\nYou also borrowed the book's answer. These marks are for your own attempt."
         )
     return mark
 
 
+class CommonMistake(NamedTuple):
+    students: int
+    exercise: str
+    mistake: str
+
+
 @dataclass
 class Grades:
+    """A class's results, and how they were marked. `remarks` are for the instructor."""
+
     chapter: str
     seed: int
     limits: Limits
-    points: dict[str, float]
+    points: dict[str, float]  # what each exercise is worth
     results: list[Result]
     remarks: list[str]
     layout: str = ""
@@ -102,14 +125,20 @@ class Grades:
     column: str | None = None
 
     @property
-    def most(self) -> float:
+    def max_points(self) -> float:
         return round(sum(self.points.values()), 2)
 
-    def mistakes(self) -> list[tuple[int, str, str]]:
-        """How many students made each mistake, in which exercise, commonest first."""
-        marks = ((name, mark) for result in self.results for name, mark in result.marks.items())
-        wrong = ((name, mark) for name, mark in marks if mark.status == "wrong" or mark.mistake)
-        made = Counter((name, mark.mistake or "No known mistake fits.") for name, mark in wrong)
-        return sorted(
-            ((count, *key) for key, count in made.items()), key=lambda row: (-row[0], row[1:])
-        )
+    def mistakes(self) -> list[CommonMistake]:
+        """How many students made each mistake, commonest first."""
+        made: Counter[tuple[str, str]] = Counter()
+        for result in self.results:
+            for exercise, mark in result.marks.items():
+                if mark.status == "wrong" or mark.mistake:
+                    made[exercise, mark.mistake or "No known mistake fits."] += 1
+        rows = [CommonMistake(count, *key) for key, count in made.items()]
+        return sorted(rows, key=lambda row: (-row.students, row.exercise, row.mistake))
+
+
+def alphabetical(student: str) -> tuple[str, str]:
+    """The key that sorts students. Letter case only breaks ties."""
+    return student.casefold(), student

@@ -1,25 +1,17 @@
-"""Whose files are whose. Where the names allow a reading in which two students are one, it asks."""
+"""Which layout a class's files have. If two students could be read as one, it asks."""
 
-import itertools
-import re
-from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from rlbook_tools import terminal
+from rlbook_tools.grader import readings
 from rlbook_tools.grader.doubts import doubt
+from rlbook_tools.grader.files import File
 from rlbook_tools.grader.names import is_anonymous, owner, without_chapter, words
-from rlbook_tools.grader.sent import File
 from rlbook_tools.grader.submissions import Submission
 
 LAYOUTS = ("files", "folders", "canvas", "moodle")
 MOST_STUDENTS = 2_000
-CANVAS = re.compile(
-    r"(?!\d)(?:(?P<name>[\w\x80-\U0010ffff]*?)_)??(?P<late>LATE_)?(?P<id>[1-9]\d*|anon_\w{5})"
-    r"_(?:[1-9]\d{2,}_(?P<file>.+)|(?P<page>text\.html|link\.html))"
-)
-MOODLE = re.compile(r"(?P<name>.+?)(?:_(?P<id>\d+))?_assignsubmission_[a-z]+_?(?P<file>.*)")
-NOTE = re.compile(
-    r"readme.*|.*\.(txt|md|csv|xlsx?|json|ya?ml)", re.I
-)  # beside a class, these are seldom work
+MOST_NAMED = 6  # students, where a reading is shown
 
 
 def students(
@@ -29,162 +21,118 @@ def students(
     people: set[str],
     remarks: list[str],
 ) -> tuple[str, list[Submission]]:
-    """The layout, and the submissions by student. `people` are a roster's names. `remarks` gets stray files."""
+    """The layout, and a submission for each student.
+
+    Args:
+        files: All that was sent.
+        layout: One of `LAYOUTS`, or None to take the one that the names show beyond doubt.
+        has_answers: Whether a notebook answers any exercise that is being marked.
+        people: Each spelling of each name on the roster, if there is one.
+        remarks: It gets a remark on each file that is nobody's.
+    """
     if layout not in (None, *LAYOUTS):
         raise ValueError(f"There is no layout {layout!r}. Choose from: {', '.join(LAYOUTS)}.")
     files = _unwrapped(files, layout, remarks)
     chosen = layout or _likeliest(files)
-    found = _read(files, chosen, remarks)
-    if layout in ("canvas", "moodle") and not any(x.name or x.id for x in found):
+    submissions = readings.read(files, chosen, remarks)
+
+    has_system_names = any(submission.name or submission.id for submission in submissions)
+    if layout in ("canvas", "moodle") and not has_system_names:
         raise ValueError(
-            f"No file is named as {layout.title()} names them. Check the path, or give another --layout."
+            f"No file is named as {layout.title()} names them. "
+            "Check the path, or give another --layout."
         )
-    if len(found) > MOST_STUDENTS:
+    if len(submissions) > MOST_STUDENTS:
         raise ValueError(
-            f"There are {len(found):,} submissions, and the limit is {MOST_STUDENTS:,}. Split them up."
+            f"There are {len(submissions):,} submissions, and the limit is {MOST_STUDENTS:,}. "
+            "Split them up."
         )
-    if layout is None and (why := doubt(found, has_answers, people)):
-        readings = (
-            f"  --layout {x:8} {_listed(_read(files, x, []))}"
-            for x in dict.fromkeys([chosen, "files"])
-        )
-        raise ValueError(
-            f"It is not clear whose notebooks are whose: {why}. The readings are:\n"
-            + "\n".join(readings)
-            + "\nGive the right one as --layout, or the folder that holds just the class. "
-            "If it is all one student's, give --student NAME."
-        )
-    return chosen, found
+    if layout is None:
+        why = doubt(submissions, has_answers, people)
+        if why:
+            raise ValueError(_question(why, files, chosen))
+    return chosen, submissions
 
 
-def _listed(found: list[Submission]) -> str:
-    names = ", ".join(x.student for x in found[:6]) + ", ..." * (len(found) > 6)
-    return f"{len(found)} student{'s' * (len(found) != 1)}: {names}"
-
-
-def _is_note(file: File) -> bool:
-    return len(file.parts) == 1 and not file.is_notebook and bool(NOTE.fullmatch(file.name))
-
-
-def _unwrapped(files: list[File], layout: str | None, remarks: list[str]) -> list[File]:
-    """Without the folders, or the zip, that only wrap the class."""
-    tops = {file.parts[0] for file in files if not _is_note(file)}
-    if len(tops) != 1 or MOODLE.fullmatch(top := min(tops)) or CANVAS.fullmatch(top):
-        return files
-    inside = [file for file in files if file.parts[0] == top]
-    if inside[0].is_zip and len(inside[0].parts) == 1:
-        try:
-            inside = inside[0].unzipped()
-        except ValueError:
-            return files  # its row will say so
-    inner = [file._replace(parts=file.parts[1:]) for file in inside if any(file.parts[1:])]
-    notes: list[str] = []
-    deeper = _unwrapped(inner, layout, notes) if inner else inner
-    if deeper is inner and not _is_a_class(top, inner, layout):
-        return files
-    remarks += notes + [_nobodys(file) for file in files if file.parts[0] != top]
-    return deeper
-
-
-def _is_a_class(top: str, files: list[File], layout: str | None) -> bool:
-    """Whether a lone folder with these in it holds students' things, and is not itself a student's."""
-    if any(MOODLE.fullmatch(file.parts[0]) or CANVAS.fullmatch(file.parts[0]) for file in files):
-        return True
-    loose = [file for file in files if len(file.parts) == 1 and (file.is_notebook or file.is_zip)]
-    folders = {
-        x.parts[0] for x in files if len(x.parts) > 1 and (x.is_notebook or x.is_zip or not loose)
-    }
-    if is_anonymous(top.removesuffix(".zip")):
-        if not all(map(is_anonymous, [*folders, *(file.stem for file in loose)])):
-            return True
-    elif (
-        not folders
-        and all(owner(x.stem) and set(owner(x.stem)) <= set(words(top)) for x in loose)
-        and layout != "files"
-    ):
-        return False  # its notebooks bear its own name
-    if layout == "folders":
-        return len(folders) > 1 or (bool(folders) and bool(loose))
-    return (
-        len(folders) + sum(bool(without_chapter(file.stem).strip("/ ")) for file in loose) > 1
-        or layout == "files"
+def _question(why: str, files: list[File], likeliest: str) -> str:
+    lines = [f"It is not clear whose notebooks are whose: {why}. The readings are:"]
+    for layout in dict.fromkeys([likeliest, "files"]):
+        names = [submission.student for submission in readings.read(files, layout, remarks=[])]
+        shown = ", ".join(names[:MOST_NAMED])
+        if len(names) > MOST_NAMED:
+            shown += ", ..."
+        lines.append(f"  --layout {layout:8} {terminal.counted(len(names), 'student')}: {shown}")
+    lines.append(
+        "Give the right one as --layout, or the folder that holds just the class. "
+        "If it is all one student's, give --student NAME."
     )
+    return "\n".join(lines)
 
 
 def _likeliest(files: list[File]) -> str:
-    tops = {file.parts[0] for file in files if not _is_note(file)}
-    if any(MOODLE.fullmatch(top) for top in tops):
+    tops = _tops(files)
+    if any(readings.MOODLE.fullmatch(top) for top in tops):
         return "moodle"
-    if tops and 2 * sum(bool(CANVAS.fullmatch(top)) for top in tops) >= len(tops):
+    # Other names can have Canvas's form by chance, so it takes half of the class.
+    from_canvas = [top for top in tops if readings.CANVAS.fullmatch(top)]
+    if tops and 2 * len(from_canvas) >= len(tops):
         return "canvas"
-    return "folders" if any(len(file.parts) > 1 for file in files) else "files"
+    return "folders" if any(file.folders for file in files) else "files"
 
 
-def _nobodys(file: File) -> str:
-    return f"{file.path} is no student's, and was not marked."
+def _tops(files: list[File]) -> set[str]:
+    """The names of the outermost files and folders, notes aside."""
+    return {file.top for file in files if not readings.is_note(file)}
 
 
-def _read(files: list[File], layout: str, remarks: list[str]) -> list[Submission]:
-    pattern = {"canvas": CANVAS, "moodle": MOODLE}.get(layout)
-    named: dict[str, Submission] = {}
-    loose = []
-    for file in files:
-        if pattern and (match := pattern.fullmatch(file.parts[0])):
-            new = _from_system(match, layout)
-            own = file.parts[1:] or (match["file"] or match.groupdict().get("page") or file.name,)
-            named.setdefault(new.student, new).files.append(file._replace(parts=own))
-            named[new.student].late |= new.late
-        elif len(file.parts) > 1 and layout != "files":
-            named.setdefault(file.parts[0], Submission(file.parts[0])).files.append(
-                file._replace(parts=file.parts[1:])
-            )
-        elif _is_note(file) and (
-            layout != "files"
-            or not re.fullmatch(r"(?!readme|requirements).*\.txt", file.name, re.I)
-        ):
-            remarks.append(_nobodys(file))
-        else:
-            loose.append(file)
-    found = [*named.values(), *_one_each(loose, taken=set(named))]
-    return sorted(found, key=lambda x: (x.student.casefold(), x.student))
+def _unwrapped(files: list[File], layout: str | None, remarks: list[str]) -> list[File]:
+    """The files without the folders or zips that only wrap the class. If none does, this list."""
+    tops = _tops(files)
+    if len(tops) != 1:
+        return files
+    [top] = tops
+    if readings.is_from_system(top):
+        return files
+
+    wrapped = [file for file in files if file.top == top]
+    if wrapped[0].is_zip and not wrapped[0].folders:
+        try:
+            wrapped = wrapped[0].unzipped()
+        except ValueError:
+            return files  # its row will say that it is damaged
+    inside = [file.without_top() for file in wrapped if any(file.parts[1:])]
+
+    inner_remarks: list[str] = []
+    innermost = _unwrapped(inside, layout, inner_remarks)
+    wraps_a_wrapper = innermost is not inside
+    if not wraps_a_wrapper and not _is_a_class(top, inside, layout):
+        return files
+    remarks += inner_remarks
+    remarks += [readings.not_marked(file) for file in files if file.top != top]
+    return innermost
 
 
-def _from_system(match: re.Match[str], layout: str) -> Submission:
-    name, number = match["name"] or "", match["id"] or ""
-    known_as = (
-        f"Participant {number}" if layout == "moodle" and number else number
-    )  # as its own roster has it
-    student = "_".join(filter(None, [name, number]))
-    return Submission(student, name=name, id=known_as, late=bool(match.groupdict().get("late")))
+def _is_a_class(name: str, files: list[File], layout: str | None) -> bool:
+    """Whether a lone folder with these files holds students' work, and is no student's own."""
+    if layout == "files" or any(readings.is_from_system(file.top) for file in files):
+        return True
+    loose = [file for file in files if file.is_work and not file.folders]
+    # Beside loose notebooks, a folder with none in it is only their data.
+    folders = {file.top for file in files if file.folders and (file.is_work or not loose)}
+
+    if is_anonymous(name.removesuffix(".zip")):
+        inner_names = [*folders, *(file.stem for file in loose)]
+        if not all(map(is_anonymous, inner_names)):
+            return True  # as in late/Cy.ipynb
+    elif not folders and all(_is_named_after(name, file) for file in loose):
+        return False  # as in Flo/hw3_flo.ipynb and Flo/hw4_flo.ipynb
+
+    if layout == "folders":
+        return len(folders) > 1 or bool(folders and loose)
+    renamed = [file for file in loose if without_chapter(file.stem).strip("/ ")]
+    return len(folders) + len(renamed) > 1
 
 
-def _one_each(files: list[File], taken: set[str]) -> list[Submission]:
-    """A student for each notebook and zip. Any other file goes with those of its name, or else gets a row too."""
-    main = [file for file in files if file.is_notebook or file.is_zip]
-    others = defaultdict(list)
-    for file in (file for file in files if not file.is_notebook and not file.is_zip):
-        # Blackboard puts a receipt beside each attempt, whose files' names start as the receipt's does.
-        sent = (
-            (x.stem for x in main if x.stem.startswith(f"{file.stem}_"))
-            if "_attempt_" in file.stem
-            else iter(())
-        )
-        others[*file.parts[:-1], next(sent, file.stem)].append(file)
-    python = defaultdict(list)
-    for file in (file for file in files if file.name.endswith(".py")):
-        python[file.parts[:-1]].append(file)
-    keys = [(*file.parts[:-1], file.stem) for file in main]
-    groups = [(key, [file, *others.get(key, [])]) for key, file in zip(keys, main, strict=True)]
-    claimed = set(keys)
-    groups += [(key, own) for key, own in others.items() if key not in claimed]
-    stems, found = Counter(key[-1] for key, _ in groups), []
-    for key, own in groups:
-        path = "/".join(filter(None, key))
-        first = key[-1] if stems[key[-1]] == 1 and owner(key[-1]) else path
-        numbered = (f"{own[0].path} ({number})" for number in itertools.count(2))
-        student = next(
-            name for name in itertools.chain([first, own[0].path], numbered) if name not in taken
-        )
-        taken.add(student)
-        found.append(Submission(student, own, shared=python[key[:-1]]))
-    return found
+def _is_named_after(folder: str, file: File) -> bool:
+    owners_words = set(owner(file.stem))
+    return bool(owners_words) and owners_words <= set(words(folder))

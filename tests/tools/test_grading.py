@@ -12,7 +12,7 @@ import rlbook as rl
 from rlbook.course import book, find
 from rlbook.course.checker import mark
 from rlbook_tools.cli import main
-from rlbook_tools.grader import layouts, sent
+from rlbook_tools.grader import layouts
 from rlbook_tools.notebooks import generate, to_bytes
 
 MISHAPS = mishaps()
@@ -208,7 +208,7 @@ def test_what_a_submission_leaves_behind_is_cleared_away(tmp_path):
 
 
 def test_limits_on_size_and_count(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sent, "LARGEST", 100_000)
+    monkeypatch.setattr("rlbook_tools.grader.files.LARGEST", 100_000)
     path = written(tmp_path, {"in.zip": zipped({"big.ipynb": b" " * 100_001, "fine.ipynb": GOOD})}) / "in.zip"
     assert [row["status"] for row in graded(path, tmp_path / "out").values()] == ["too large", "ok"]
     monkeypatch.setattr(layouts, "MOST_STUDENTS", 1)

@@ -12,9 +12,10 @@ from mishaps import HEAD, RIGHT, graded, notebook, page, written, zipped
 from rlbook._utils.tables import encoding_of
 from rlbook_tools.cli import main
 from rlbook_tools.grader import layouts
+from rlbook_tools.grader.files import File
 from rlbook_tools.grader.grades import Result
-from rlbook_tools.grader.roster import Matching, read_roster
-from rlbook_tools.grader.sent import File
+from rlbook_tools.grader.matches import Matching
+from rlbook_tools.grader.roster import read_roster
 
 GOOD, BAD = notebook([HEAD + RIGHT]), notebook([f"{HEAD}return 9 + value"])
 PEOPLE = ["alice", "bob", "cara", "dan", "erin", "शर्मा", "søren", "o_neil"]

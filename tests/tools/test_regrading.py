@@ -9,7 +9,7 @@ import pytest
 from mishaps import HEAD, RIGHT, graded, notebook, page, written
 
 from rlbook_tools.cli import main
-from rlbook_tools.grader import output, reports
+from rlbook_tools.grader import output, record, reports
 
 GOOD, BAD = notebook([HEAD + RIGHT]), notebook([f"{HEAD}return 9 + value"])
 
@@ -51,7 +51,7 @@ def test_late_work_is_added_and_every_edit_stays(whole, out):
         ("Dan", "0", "ill"),
     ]
     assert page(out, "bob") == "My own words" and (out / "feedback/notes.txt").exists()
-    assert output.read(out).grades.seed == 5
+    assert record.read(out).grades.seed == 5
 
 
 def test_changed_work_is_marked_anew(out, capsys):
