@@ -18,18 +18,23 @@ from rlbook.course import book
 from rlbook.course.cells import cell_id, read_cells
 from rlbook.course.exercise import find
 from rlbook_tools import terminal
-from rlbook_tools.notebooks import generate, to_bytes
+from rlbook_tools.notebooks import generate, is_exercise, to_bytes
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
-SIZE_LIMIT = 1_000_000
+SIZE_LIMIT = 1_000_000  # bytes in a worked notebook
+CELL_SECONDS = 900
+KERNEL_START_SECONDS = 180
 
 
 def execute(
     notebook: NotebookNode, budget: str, watch: Callable[[NotebookNode], None] = lambda _: None
 ) -> NotebookNode:
-    """Run a notebook in a scratch folder, beside the solved chapters that it may recall answers from.
+    """Run a notebook in a scratch folder, and return it with its outputs.
 
-    `watch` gets each code cell once it has run, and may stop the run by raising.
+    Args:
+        notebook: It runs beside the solved chapters that it recalls answers from.
+        budget: "quick" or "full", for its parameters cell.
+        watch: It gets each code cell once that has run, and may stop the run by raising.
     """
     try:
         import papermill
@@ -42,27 +47,29 @@ def execute(
         _environment(RLBOOK_STRICT="1", JUPYTER_PREFER_ENV_PATH="1"),
     ):
         folder = Path(scratch)
-        recalled = re.findall(
-            r'rl\.recall\("(\w+)"',
-            "".join(x.source for x in notebook.cells if x.cell_type == "code"),
-        )
-        for source in (book.sources([find(name).chapter])[0] for name in recalled):
+        for source in _recalled_sources(notebook):
             (folder / f"{source.stem}.ipynb").write_bytes(to_bytes(generate(source, solved=True)))
-        (folder / "run.ipynb").write_bytes(to_bytes(notebook))
+        path = folder / "run.ipynb"
+        path.write_bytes(to_bytes(notebook))
         return papermill.execute_notebook(
-            folder / "run.ipynb",
-            None,
-            {"budget": budget},
+            path,
+            output_path=None,
+            parameters={"budget": budget},
             cwd=folder,
             progress_bar=False,
             request_save_on_cell_execute=False,
-            execution_timeout=900,
-            start_timeout=180,
+            execution_timeout=CELL_SECONDS,
+            start_timeout=KERNEL_START_SECONDS,
             on_cell_executed=lambda cell, **_: watch(cell),
-            extra_arguments=[
-                "--log-level=CRITICAL"
-            ],  # a kernel logs its plain-TCP socket and its own shutdown
+            # A kernel would log that its socket is plain TCP, and its own shutdown.
+            extra_arguments=["--log-level=CRITICAL"],
         )
+
+
+def _recalled_sources(notebook: NotebookNode) -> list[Path]:
+    code = "".join(cell.source for cell in _code_cells(notebook))
+    chapters = {find(name).chapter for name in re.findall(r'rl\.recall\("(\w+)"', code)}
+    return [book.sources([chapter])[0] for chapter in chapters]
 
 
 def seconds(executed: NotebookNode) -> list[float]:
@@ -74,56 +81,44 @@ def build(source: Path) -> list[float]:
     """Run a chapter at full size and rewrite its worked notebook. Returns each cell's seconds."""
     if not origin.IS_CHECKOUT:
         raise ValueError(
-            "rlbook build rewrites the worked notebooks of a checkout. Clone the repository to use it."
+            "rlbook build rewrites the worked notebooks of a checkout. "
+            "Clone the repository to use it."
         )
-    worked, path = generate(source, solved=True), book.WORKED / f"{source.stem}.ipynb"
+    worked = generate(source, solved=True)
+    path = book.WORKED / f"{source.stem}.ipynb"
     _require_unedited(path, worked)
     executed = execute(worked, "full")
     _require_unedited(path, worked)  # it may have been open all the while
-    # Every other cell's id is a digest of its text. An exercise's is that of its source, with the markers.
-    worked.metadata = {
-        **worked.metadata,
-        "rlbook": {"built": [cell_id(x.source, 0) for x in worked.cells if _is_exercise(x)]},
-    }
+
+    # A cell's id shows whether it was edited, but an exercise's id is the digest of its source with
+    # the markers. So the next build needs the digests of the exercises as they are written here.
+    built = [_digest(cell.source) for cell in worked.cells if is_exercise(cell)]
+    worked.metadata = {**worked.metadata, "rlbook": {"built": built}}
+
     outputs = {cell.id: cell.get("outputs") for cell in executed.cells}
-    for count, cell in enumerate((cell for cell in worked.cells if cell.cell_type == "code"), 1):
-        cell.execution_count, cell.outputs = count, static(outputs[cell.id], count)
+    for count, cell in enumerate(_code_cells(worked), start=1):
+        cell.execution_count = count
+        cell.outputs = static(outputs[cell.id], count)
+
     content = to_bytes(worked)
     if len(content) > SIZE_LIMIT:
         raise ValueError(
-            f"{source.stem} would take {len(content):,} bytes, over {SIZE_LIMIT:,}. Show fewer figures."
+            f"{source.stem} would take {len(content):,} bytes, over {SIZE_LIMIT:,}. "
+            "Show fewer figures."
         )
     write_atomically(path, content)
     return seconds(executed)
 
 
-def _is_exercise(cell: NotebookNode) -> bool:
-    return any(tag.startswith("exercise:") for tag in cell.metadata.get("tags", ()))
-
-
-def _require_unedited(path: Path, new: NotebookNode) -> None:
-    """Refuse to replace a cell that neither the last build wrote, nor this one will."""
-    if not path.exists():
-        return
-    cells = read_cells(content := path.read_bytes(), path.name)
-    ours = {*json.loads(content).get("metadata", {}).get("rlbook", {}).get("built", ())}
-    ours |= {cell_id(cell.source, 0) for cell in new.cells}
-    if typed := [
-        x.text
-        for x in cells
-        if x.text.strip() and cell_id(x.text, 0) not in ours and not x.is_as_handed_out
-    ]:
-        raise ValueError(
-            f"{path} has a cell that was typed or changed in it, starting {typed[0].strip()[:60]!r}. Building would "
-            "erase that. Put it into the chapter's source, or move the notebook elsewhere, and build again."
-        )
-
-
 def static(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:
-    """Outputs without widgets, which need a kernel. A slider leaves its picture, and a progress bar nothing."""
+    """The outputs of the `count`th code cell without widgets, which need a kernel.
+
+    A slider leaves its picture, and a progress bar nothing.
+    """
     kept: list[NotebookNode] = []
     for output in outputs:
-        if output.get("data", {}).pop(WIDGET, None) and "image/png" not in output.data:
+        widget = output.get("data", {}).pop(WIDGET, None)
+        if widget and "image/png" not in output.data:
             continue
         if "execution_count" in output:
             output.execution_count = count
@@ -134,13 +129,43 @@ def static(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:
     return kept
 
 
+def _require_unedited(path: Path, new: NotebookNode) -> None:
+    """Refuse to replace a cell that neither the last build wrote, nor this one will."""
+    if not path.exists():
+        return
+    content = path.read_bytes()
+    cells = read_cells(content, path.name)
+    last_build = json.loads(content).get("metadata", {}).get("rlbook", {}).get("built", ())
+    this_build = [_digest(cell.source) for cell in new.cells]
+    built = {*last_build, *this_build}
+    for cell in cells:
+        text = cell.text.strip()
+        if text and _digest(cell.text) not in built and not cell.is_as_handed_out:
+            raise ValueError(
+                f"{path} has a cell that was typed or changed in it, starting {text[:60]!r}. "
+                "Building would erase that. Put it into the chapter's source, "
+                "or move the notebook elsewhere, and build again."
+            )
+
+
+def _digest(text: str) -> str:
+    return cell_id(text, 0)
+
+
+def _code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
 @contextmanager
 def _environment(**variables: str) -> Iterator[None]:
+    """Set these variables meanwhile, for a kernel to inherit."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
         yield
     finally:
         for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

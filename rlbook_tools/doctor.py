@@ -1,4 +1,4 @@
-"""Checking an installation. Each check returns what is wrong, or nothing."""
+"""Checking an installation."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlbook.agents import PPO, RandomAgent
 from rlbook.course import book
@@ -16,18 +16,32 @@ from rlbook.envs import make
 from rlbook.training.loop import train
 from rlbook_tools import terminal
 
-AGAIN = "Install rlbook again. In a clone, delete .venv and run:\npython bootstrap.py start"
+REINSTALL = "Install rlbook again. In a clone, delete .venv and run:\npython bootstrap.py start"
 EXTENSION = "@jupyter-widgets/jupyterlab-manager"
-# It prints where it runs, and whether the kernel has the channel that widgets talk through.
-IN_KERNEL = "import sys, rlbook, ipywidgets; print(sys.prefix); print(type(ipywidgets.IntSlider().comm).__module__)"
+# It prints where the kernel runs, and which module gives it the channel that widgets talk through.
+IN_KERNEL = """\
+import sys, rlbook, ipywidgets
+print(sys.prefix)
+print(type(ipywidgets.IntSlider().comm).__module__)
+"""
+
+
+class Check(NamedTuple):
+    """`run` raises or returns what is wrong, if anything is. `fix` is the advice for that."""
+
+    run: Callable[[], str | None]
+    fix: str
 
 
 class Checkup(Report):
-    """A report for a terminal. A message's lines after the first are commands, which stay whole to be pasted."""
+    """A report for a terminal.
+
+    A message's lines after the first are commands, which stay whole so that they can be pasted.
+    """
 
     def __repr__(self) -> str:
-        count = len(self.problems)
-        lines = [f"{self.subject}: {count or 'no'} problem{'s' * (count > 1)} found."]
+        found = terminal.counted(len(self.problems), "problem") if self.problems else "no problem"
+        lines = [f"{self.subject}: {found} found."]
         for name, message in self.problems.items():
             advice, *commands = message.splitlines()
             lines.append(textwrap.fill(f"Failed: {name}. {advice}", 100, subsequent_indent="  "))
@@ -38,10 +52,11 @@ class Checkup(Report):
 
 
 def doctor() -> Report:
+    """Run every check, and report each failure with its fix."""
     report = Checkup("This installation")
-    for name, (check, fix) in _checks().items():
+    for name, (run, fix) in _checks().items():
         try:
-            fault = check()
+            fault = run()
         except Exception as error:
             fault = f"{type(error).__name__}: {str(error).rstrip('.')}."
         if fault:
@@ -52,25 +67,49 @@ def doctor() -> Report:
     return report
 
 
+def _checks() -> dict[str, Check]:
+    return {
+        "packages": Check(_packages, REINSTALL),
+        "chapters and data": Check(_chapters, REINSTALL),
+        "training": Check(_training, f"The usual cause is a damaged torch. {REINSTALL}"),
+        "drawing": Check(_drawing, _run("pip install --force-reinstall matplotlib pygame-ce")),
+        "this folder": Check(
+            _folder, "Notebooks cannot be saved here. Work in a folder of your own."
+        ),
+        "kernel": Check(
+            _kernel, _run("pip install -U ipykernel", "ipykernel install --sys-prefix")
+        ),
+        "widgets": Check(_widgets, _run("pip install --force-reinstall jupyterlab_widgets")),
+        "extensions": Check(_extensions, _run(f"jupyterlab.labextensions enable {EXTENSION}")),
+    }
+
+
+def _run(*commands: str) -> str:
+    """Advice to run these modules of this Python, a line each: Windows PowerShell has no `&&`."""
+    lines = [terminal.command(sys.executable, "-m", *command.split()) for command in commands]
+    return "\n".join(["Run:", *lines])
+
+
 def _packages() -> str | None:
     from packaging.requirements import Requirement
 
     faults = []
-    for wanted in (
-        x for x in map(Requirement, metadata.requires("rlbook") or ()) if x.marker is None
-    ):
+    for line in metadata.requires("rlbook") or ():
+        wanted = Requirement(line)
+        if wanted.marker is not None:  # it belongs to an optional extra
+            continue
         try:
-            if not wanted.specifier.contains(
-                version := metadata.version(wanted.name), prereleases=True
-            ):
-                faults.append(f"rlbook needs {wanted}, and this is {version}.")
+            version = metadata.version(wanted.name)
         except metadata.PackageNotFoundError:
             faults.append(f"{wanted.name} is missing.")
+            continue
+        if not wanted.specifier.contains(version, prereleases=True):
+            faults.append(f"rlbook needs {wanted}, and this is {version}.")
     return " ".join(faults)
 
 
 def _chapters() -> str | None:
-    book.stored("04_lambda")
+    book.stored("04_lambda")  # any one study shows that the data can be read
     return None if book.sources() else f"There are no chapters in {book.SOURCES}."
 
 
@@ -97,31 +136,28 @@ def _kernel() -> str | None:
     from jupyter_client.manager import run_kernel
 
     printed: list[str] = []
-    client: Any
+
+    def keep_text(message: dict[str, Any]) -> None:
+        printed.append(message["content"].get("text", ""))
+
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # as `rlbook start` does
+    client: Any  # run_kernel is annotated with a base class that lacks execute_interactive
     with run_kernel(kernel_name="python3", extra_arguments=["--log-level=CRITICAL"]) as client:
-        reply = client.execute_interactive(
-            IN_KERNEL,
-            timeout=120,
-            output_hook=lambda message: printed.append(message["content"].get("text", "")),
-        )["content"]
+        reply = client.execute_interactive(IN_KERNEL, timeout=120, output_hook=keep_text)["content"]
     if reply["status"] != "ok":
         return f"The kernel python3 starts, but fails with {reply['ename']}: {reply['evalue']}."
+
     prefix, channel = "".join(printed).strip().splitlines()[-2:]
     if Path(prefix).resolve() != Path(sys.prefix).resolve():
         return f"The kernel python3 runs another Python, in {prefix}."
-    return None if channel.startswith("ipykernel") else "The kernel has no channel for widgets."
-
-
-def _page_config() -> dict[str, Any]:
-    from jupyter_core.paths import jupyter_path
-    from jupyterlab_server.config import get_page_config
-
-    return get_page_config(jupyter_path("labextensions"))
+    if not channel.startswith("ipykernel"):
+        return "The kernel has no channel for widgets."
+    return None
 
 
 def _widgets() -> str | None:
-    if EXTENSION not in [extension["name"] for extension in _page_config()["federated_extensions"]]:
+    installed = [extension["name"] for extension in _page_config()["federated_extensions"]]
+    if EXTENSION not in installed:
         return "JupyterLab cannot find the extension that shows sliders."
     return None
 
@@ -132,21 +168,8 @@ def _extensions() -> str | None:
     return None
 
 
-def _run(*commands: str) -> str:
-    """Advice to run these modules of this Python. Each has a line, since Windows PowerShell has no `&&`."""
-    lines = [terminal.command(sys.executable, "-m", *command.split()) for command in commands]
-    return "\n".join(["Run:", *lines])
+def _page_config() -> dict[str, Any]:
+    from jupyter_core.paths import jupyter_path
+    from jupyterlab_server.config import get_page_config
 
-
-def _checks() -> dict[str, tuple[Callable[[], str | None], str]]:
-    """Each check by name, with the fix for its failure."""
-    return {
-        "packages": (_packages, AGAIN),
-        "chapters and data": (_chapters, AGAIN),
-        "training": (_training, f"The usual cause is a damaged torch. {AGAIN}"),
-        "drawing": (_drawing, _run("pip install --force-reinstall matplotlib pygame-ce")),
-        "this folder": (_folder, "Notebooks cannot be saved here. Work in a folder of your own."),
-        "kernel": (_kernel, _run("pip install -U ipykernel", "ipykernel install --sys-prefix")),
-        "widgets": (_widgets, _run("pip install --force-reinstall jupyterlab_widgets")),
-        "extensions": (_extensions, _run(f"jupyterlab.labextensions enable {EXTENSION}")),
-    }
+    return get_page_config(jupyter_path("labextensions"))

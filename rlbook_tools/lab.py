@@ -17,7 +17,7 @@ OFFLINE = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 ]
-SETTINGS = Path(__file__).parent / "jupyter"  # nor the learner, about news
+SETTINGS = Path(__file__).parent / "jupyter"  # they switch off the pop-up that offers news
 
 
 def launch(folder: Path, first: str | None, *, port: int | None, browser: bool) -> int:
@@ -33,7 +33,14 @@ def launch(folder: Path, first: str | None, *, port: int | None, browser: bool) 
         Its exit status.
     """
     folder = folder.resolve()
-    # With -P, a learner's own random.py in that folder cannot shadow a module that Jupyter imports.
+    command = _command(folder, first, port, browser)
+    # JupyterLab's terminals then open in the folder, where `rlbook progress` finds the notebooks.
+    with contextlib.chdir(folder):
+        return _hand_over(command, _environment())
+
+
+def _command(folder: Path, first: str | None, port: int | None, browser: bool) -> list[str]:
+    # With -P, a learner's own random.py in the folder cannot shadow a module that Jupyter imports.
     command = [sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *OFFLINE]
     if first:
         command.append(f"--LabApp.default_url=/lab/tree/{first}")
@@ -44,26 +51,21 @@ def launch(folder: Path, first: str | None, *, port: int | None, browser: bool) 
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
         command.append("--allow-root")
     if not terminal.WINDOWS and not sys.stdout.isatty():
-        # Unless it is given a shell, Jupyter then starts a login shell in its terminals, which resets PATH.
+        # Unless it is given one, Jupyter then starts a login shell, which resets PATH.
         shell = shlex.quote(os.environ.get("SHELL") or "sh")
         command.append(f"--ServerApp.terminado_settings=shell_command={shell}")
-    with contextlib.chdir(
-        folder
-    ):  # a terminal opens there, so `rlbook progress` finds the notebooks
-        return _hand_over(command, _environment())
+    return command
 
 
 def _environment() -> dict[str, str]:
-    environment = dict(os.environ)
-    environment["JUPYTER_PREFER_ENV_PATH"] = (
-        "1"  # this environment's kernel, not another one called python3
-    )
-    environment["JUPYTER_CONFIG_PATH"] = _search_path(
-        os.getenv("JUPYTER_CONFIG_PATH"), str(SETTINGS)
-    )
-    # Nobody has activated the bootstrap's .venv, yet JupyterLab's terminal must find `rlbook`.
-    environment["PATH"] = _search_path(sysconfig.get_path("scripts"), os.getenv("PATH", os.defpath))
-    return environment
+    scripts = sysconfig.get_path("scripts")
+    return {
+        **os.environ,
+        "JUPYTER_PREFER_ENV_PATH": "1",  # this environment's kernel, not another called python3
+        "JUPYTER_CONFIG_PATH": _search_path(os.getenv("JUPYTER_CONFIG_PATH"), str(SETTINGS)),
+        # Nobody has activated the bootstrap's .venv, yet JupyterLab's terminal must find `rlbook`.
+        "PATH": _search_path(scripts, os.getenv("PATH", os.defpath)),
+    }
 
 
 def _search_path(*parts: str | None) -> str:
@@ -75,8 +77,8 @@ def _hand_over(command: list[str], environment: dict[str, str]) -> int:
     sys.stdout.flush()
     if not terminal.WINDOWS:
         os.execve(command[0], command, environment)
-    # Windows cannot replace a process, and sends Ctrl-C to this one too. On KeyboardInterrupt, subprocess would
-    # kill its child. The handler is a function, since a child may inherit SIG_IGN.
+    # Windows cannot replace a process, and sends Ctrl-C to this one too. On KeyboardInterrupt,
+    # subprocess would kill its child. The handler is a function, since a child may inherit SIG_IGN.
     before = signal.signal(signal.SIGINT, lambda number, frame: None)
     try:
         return subprocess.call(command, env=environment)

@@ -4,90 +4,113 @@ import ast
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from IPython.core.inputtransformer2 import TransformerManager
+from nbformat import NotebookNode
 
 from rlbook.course.exercise import all_exercises
 
-MARKERS = "Put each solution between the lines # BEGIN SOLUTION and # END SOLUTION."
-# What other tools hide or blank, and a marker with a slip in it.
-FOREIGN = re.compile(r"^[ \t]*#+[ \t]*(BEGIN|END)[ _]+[A-Z]{3}.*", re.MULTILINE)
+ADVICE = "Put each solution between the lines # BEGIN SOLUTION and # END SOLUTION."
+# Another tool's marker, such as "# BEGIN HIDDEN TESTS", or ours with a slip in it.
+FOREIGN_MARKER = re.compile(r"^[ \t]*#+[ \t]*(BEGIN|END)[ _]+[A-Z]{3}.*", re.MULTILINE)
+FOREIGN_TAG = re.compile("solution|hid", re.IGNORECASE)
 
 
-def require_blanked(source: Path, cells: list[Any]) -> None:
-    """`cells` are those of its exercise notebook."""
+class Definition(NamedTuple):
+    """A function, class or method. It is blank if it is left for the student to write."""
+
+    name: str
+    is_blank: bool
+
+
+def require_blanked(source: Path, cells: list[NotebookNode]) -> None:
+    """Refuse a source if `cells`, those of its exercise notebook, may still hold an answer."""
     code = [cell.source for cell in cells if cell.cell_type == "code"]
     text = "\n".join(code)
-    tags = [
-        tag
-        for cell in cells
-        for tag in cell.metadata.get("tags", ())
-        if re.search("solution|hid", tag, re.I)
-    ]
-    if strange := [
-        *(match[0].strip() for match in FOREIGN.finditer(text)),
-        *(x for x in tags if ":" not in x),
-    ]:
+
+    foreign = [match[0].strip() for match in FOREIGN_MARKER.finditer(text)] + _foreign_tags(cells)
+    if foreign:
         raise ValueError(
-            f"{source.name} has {strange[0]!r}, by which rlbook hides nothing. {MARKERS}"
+            f"{source.name} has {foreign[0]!r}, by which rlbook hides nothing. {ADVICE}"
         )
     if re.search(r"\bExercise\(|\.add_cases\b", text):
         raise ValueError(
-            f"{source.name} holds an exercise's checks. Keep those in a file that you do not hand out."
+            f"{source.name} holds an exercise's checks. "
+            "Keep those in a file that you do not hand out."
         )
-    if not any(is_blank for _, is_blank in _definitions(code)):
+    if not any(definition.is_blank for definition in _definitions(code)):
         raise ValueError(
-            f"{source.name} marks no solution, so students would get all of its code. {MARKERS}"
+            f"{source.name} marks no solution, so students would get all of its code. {ADVICE}"
         )
-    beside = "\n".join(
-        x.read_text("utf-8", "replace") for x in source.parent.glob("*.py") if x.is_file()
-    )
-    asked = {
-        *re.findall(r"check\(\s*(\w+)\s*\)", text),
-        *re.findall(r"""Exercise\(\s*(?:name=)?["'](\w+)""", beside),
-    }
-    if shown := [name for name in given_whole(code) if name in asked or name in all_exercises()]:
-        raise ValueError(
-            f"{shown[0]} is an exercise, but {source.name} would hand out its answer. {MARKERS}"
-        )
+
+    checked = re.findall(r"check\(\s*(\w+)\s*\)", text)
+    exercises = {*checked, *_exercises_beside(source)}
+    for name in given_whole(code):
+        if name in exercises or name in all_exercises():
+            raise ValueError(
+                f"{name} is an exercise, but {source.name} would hand out its answer. {ADVICE}"
+            )
 
 
 def given_whole(code: list[str]) -> list[str]:
     """The functions, classes and methods that these cells hand out with their code."""
-    return [name for name, is_blank in _definitions(code) if not is_blank]
+    return [definition.name for definition in _definitions(code) if not definition.is_blank]
 
 
-def _definitions(code: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each one's name, and whether it is left for the student to write."""
+def _foreign_tags(cells: list[NotebookNode]) -> list[str]:
+    """The tags by which other tools hide a cell. rlbook's own, "exercise:NAME", have a colon."""
+    tags = [tag for cell in cells for tag in cell.metadata.get("tags", ())]
+    return [tag for tag in tags if FOREIGN_TAG.search(tag) and ":" not in tag]
+
+
+def _exercises_beside(source: Path) -> list[str]:
+    """The names of the private exercises in the Python files of the source's folder."""
+    paths = [path for path in source.parent.glob("*.py") if path.is_file()]
+    text = "\n".join(path.read_text("utf-8", "replace") for path in paths)
+    return re.findall(r"""Exercise\(\s*(?:name=)?["'](\w+)""", text)
+
+
+def _definitions(code: list[str]) -> Iterator[Definition]:
     for text in code:
-        try:
-            nodes = ast.parse(
-                TransformerManager().transform_cell(re.sub(r"\A(\s*%%.*)+", "", text))
-            ).body
-        except SyntaxError as error:
-            raise ValueError(
-                f"This cell has a syntax error, so it cannot be checked: {error}.\n{text}"
-            ) from None
-        for node in nodes:
+        for node in _statements(text):
             match node:
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
-                    yield node.name, _is_blank(node)
+                    yield Definition(node.name, _is_blank(node))
+                case ast.ClassDef() if _is_blank(node):
+                    yield Definition(node.name, is_blank=True)
+                    for method in _methods(node):  # some of them may still be given
+                        yield Definition(f"{node.name}.{method.name}", _is_blank(method))
                 case ast.ClassDef():
-                    yield node.name, (is_blank := _is_blank(node))
-                    methods = (x for x in node.body if isinstance(x, ast.FunctionDef) and is_blank)
-                    yield from ((f"{node.name}.{x.name}", _is_blank(x)) for x in methods)
+                    yield Definition(node.name, is_blank=False)
                 case ast.Assign([ast.Name(name)], ast.Lambda()):
-                    yield name, False
+                    yield Definition(name, is_blank=False)
 
 
-def _is_blank(node: Any) -> bool:
+def _statements(text: str) -> list[ast.stmt]:
+    # IPython would turn all that follows a cell magic, such as %%time, into one string.
+    without_cell_magics = re.sub(r"\A(\s*%%.*)+", "", text)
+    try:
+        return ast.parse(TransformerManager().transform_cell(without_cell_magics)).body
+    except SyntaxError as error:
+        raise ValueError(
+            f"This cell has a syntax error, so it cannot be checked: {error}.\n{text}"
+        ) from None
+
+
+def _methods(node: ast.ClassDef) -> list[ast.FunctionDef]:
+    return [child for child in node.body if isinstance(child, ast.FunctionDef)]
+
+
+def _is_blank(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
     if "is yours to write" in ast.unparse(node):
         return True
     if isinstance(node, ast.ClassDef):
-        return any(_is_blank(x) for x in node.body if isinstance(x, ast.FunctionDef))
-    last = ast.unparse(node.body[-1])  # an instructor may also write the blank by hand
-    return last in ("...", "pass") or (
-        last.startswith("raise NotImplementedError")
-        and not any(isinstance(x, ast.Return) for x in ast.walk(node))
-    )
+        return any(_is_blank(method) for method in _methods(node))
+
+    # An instructor may also write the blank by hand.
+    last = ast.unparse(node.body[-1])
+    if last in ("...", "pass"):
+        return True
+    returns = any(isinstance(child, ast.Return) for child in ast.walk(node))
+    return last.startswith("raise NotImplementedError") and not returns

@@ -49,7 +49,7 @@ def test_a_zip_has_the_chosen_notebooks_and_no_solution(tmp_path):
     sources = [SOURCE, *(source.read_text("utf-8") for source in book.sources(["04", "T1"]))]
     assert not [match[2] for text in sources for match in SOLUTION.finditer(text) if match[2].strip() in code]
     assert main(["start", "work", "--from", "week.zip", "--no-launch"]) == 0
-    assert not handout.hand_out(handout.blank(["04"]), tmp_path / "work")["written"]
+    assert not handout.hand_out(handout.blank(["04"]), tmp_path / "work").written
     assert code.count("%pip install git+https://example.org/book") == 3
 
 
@@ -87,7 +87,7 @@ def test_a_corrected_exercise_reaches_a_notebook_that_has_lost_its_metadata(tmp_
     texts[-2:] = [("code", "def double(x):\n    return x +"), texts[-1], ("markdown", "Mine")]
     path.write_text(json.dumps({"cells": [{"cell_type": kind, "source": text} for kind, text in texts]}))
     assert received(tmp_path, SOURCE) == ["exam.ipynb"]
-    assert len(received(tmp_path, SOURCE.replace("A problem", "Mended").replace("(x):", "(x, y):"))) == 2
+    assert len(received(tmp_path, SOURCE.replace("A problem", "Fixed").replace("(x):", "(x, y):"))) == 2
     blank, own, _, essay = (x.source for x in nbformat.read(tmp_path / "work/exam.update1.ipynb", 4).cells[-4:])
     assert "(x, y)" in blank and (own, essay) == (texts[-3][1], "Mine")
 
@@ -113,7 +113,7 @@ def test_the_doctor_passes_a_sound_installation(capsys):
     assert main(["doctor"]) == 0 and "kernel, widgets" in capsys.readouterr().out
 
 
-def test_the_doctor_gives_a_mend_for_each_failure(tmp_path, monkeypatch):
+def test_the_doctor_gives_a_fix_for_each_failure(tmp_path, monkeypatch):
     (kernel := tmp_path / "kernels/python3").mkdir(parents=True)
     (kernel / "kernel.json").write_text(
         json.dumps({"argv": [str(tmp_path / "gone")], "display_name": "", "language": ""})
@@ -123,14 +123,14 @@ def test_the_doctor_gives_a_mend_for_each_failure(tmp_path, monkeypatch):
     monkeypatch.setattr(doctor.metadata, "requires", lambda name: ["gymnasium>=99", "absent-package"])
     monkeypatch.delattr(torch, "_fused_adam_")
     problems = doctor.doctor().problems
-    mends = {
+    fixes = {
         "packages": "gymnasium>=99.*",
         "training": "torch",
         "kernel": "ipykernel install",
         "widgets": "jupyterlab_w",
     }
-    assert problems.keys() == mends.keys() and "absent-package is missing" in problems["packages"]
-    assert all(mend.removesuffix(".*") in problems[name] for name, mend in mends.items())
+    assert problems.keys() == fixes.keys() and "absent-package is missing" in problems["packages"]
+    assert all(fix.removesuffix(".*") in problems[name] for name, fix in fixes.items())
 
 
 @pytest.mark.parametrize(
@@ -180,11 +180,11 @@ def test_making_a_zip_again_keeps_what_was_added_to_it(tmp_path):
     with zipfile.ZipFile("week.zip", "a") as archive:
         archive.writestr("slides/week.pdf", "slides")
         archive.writestr("demo.ipynb", "mine")
-    (tmp_path / "exam.py").write_text(SOURCE.replace("A problem", "Mended"))
+    (tmp_path / "exam.py").write_text(SOURCE.replace("A problem", "Fixed"))
     assert main(["handout", "exam.py", "--out", "week.zip"]) == 0
     with zipfile.ZipFile("week.zip") as archive:
         assert (archive.read("slides/week.pdf"), archive.read("demo.ipynb")) == (b"slides", b"mine")
-        assert b"Mended" in archive.read("exam.ipynb") and len(archive.namelist()) == 4
+        assert b"Fixed" in archive.read("exam.ipynb") and len(archive.namelist()) == 4
 
 
 def test_an_install_line_is_real_or_absent():
@@ -208,7 +208,7 @@ def test_building_erases_nothing_that_was_typed(where, tmp_path, monkeypatch):
     elif where:
         notebook.cells[0 if where == "prose" else -2].source += "\n# My note"
     nbformat.write(notebook, path)
-    source.write_text(SOURCE.replace("A problem", "Mended").replace("2 * x", "x + x"))
+    source.write_text(SOURCE.replace("A problem", "Fixed").replace("2 * x", "x + x"))
     with pytest.raises(ValueError, match="would erase") if where else contextlib.nullcontext():
         builder.build(source)
     assert ("My note" if where else "x + x") in path.read_text()

@@ -37,7 +37,7 @@ def test_commands_for_windows(monkeypatch, words, line):
 
 
 def test_printing_survives_any_encoding():
-    code = "from rlbook import terminal; terminal.tolerant_output(); print('S\\xf8ren \\u2713 \\udc80')"
+    code = "from rlbook_tools import terminal; terminal.tolerant_output(); print('S\\xf8ren \\u2713 \\udc80')"
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert printed.decode("cp1252").strip() == r"Søren \u2713 \udc80"
 
@@ -68,8 +68,7 @@ except KeyboardInterrupt:
 LAUNCH = """\
 import sys
 from pathlib import Path
-from rlbook import terminal
-from rlbook.course import lab
+from rlbook_tools import lab, terminal
 terminal.WINDOWS = True
 sys.exit(lab.launch(Path(), None, port=None, browser=False))
 """
