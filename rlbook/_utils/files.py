@@ -28,7 +28,10 @@ class NewerFormat(ValueError):
 
 @contextmanager
 def locked(lock: Path, refusal: str, seconds: float = 1) -> Iterator[None]:
-    """Keep other writers out, or raise `refusal` if one stays in. The system lets go when a process dies."""
+    """Keep other writers out. If one holds the lock for `seconds`, raise a ValueError of `refusal`.
+
+    The system releases the lock of a process that dies.
+    """
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(lock).acquire(timeout=seconds)
@@ -43,7 +46,7 @@ def locked(lock: Path, refusal: str, seconds: float = 1) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write under a temporary name, then rename: a crash or a full disk leaves the old file whole."""
+    """Write under a temporary name, then rename, so a crash or a full disk spares the old file."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the name of a file inside it.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +61,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def check_format(path: Path, header: Any, kind: str, newest: int) -> None:
+def check_format(path: Path, header: object, kind: str, newest: int) -> None:
     """Refuse a file that is not an rlbook `kind`, or that a later rlbook wrote."""
     if not isinstance(header, dict) or header.get("format") != f"rlbook {kind}":
         raise ValueError(f"{path} is not an rlbook {kind}. Check the path.")
@@ -67,23 +70,24 @@ def check_format(path: Path, header: Any, kind: str, newest: int) -> None:
         raise ValueError(f"{path} is damaged: its format version is {version!r}. Use another copy.")
     if version > newest:
         raise NewerFormat(
-            f"{path} has {kind} format {version}, but this rlbook reads up to {newest}. Upgrade rlbook."
+            f"{path} has {kind} format {version}, but this rlbook reads up to {newest}. "
+            "Upgrade rlbook."
         )
 
 
 def write_tensors(
     path: Path, kind: str, version: int, manifest: dict[str, Any], tensors: dict[str, Tensor]
 ) -> None:
-    """One safetensors file, with a JSON manifest and a checksum."""
+    """Write one safetensors file, with a JSON manifest and a checksum."""
     # safetensors refuses tensors that share memory or are not contiguous.
     tensors = {
-        name: x.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, x in tensors.items()
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
     }
-    text = json.dumps({"format": f"rlbook {kind}", "version": version, **manifest}, allow_nan=False)
-    write_atomically(
-        path, safetensors.torch.save(tensors, {"rlbook": text, "sha256": _checksum(text, tensors)})
-    )
+    header = {"format": f"rlbook {kind}", "version": version}
+    text = json.dumps(header | manifest, allow_nan=False)
+    metadata = {"rlbook": text, "sha256": _checksum(text, tensors)}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
 def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -93,7 +97,9 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], di
             metadata = file.metadata() or {}
             manifest = json.loads(metadata.get("rlbook", "null"))
             check_format(path, manifest, kind, newest)
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            # Copies, since the file is mapped into memory and may later be replaced.
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(
             f"{path} is cut short, or is not an rlbook {kind} ({error}). Use another copy."
@@ -104,17 +110,21 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], di
 
 
 def kind_of(path: Path) -> str | None:
-    """What a safetensors file holds, by its header alone: "episode", say, or "" if not rlbook's. None if damaged."""
+    """What a safetensors file holds, such as "episode", going by its header alone.
+
+    It is "" for a file that is not rlbook's, and None for one that is damaged.
+    """
     try:
         with safetensors.safe_open(path, "pt") as file:
-            manifest = json.loads((file.metadata() or {}).get("rlbook", "{}"))
+            metadata = file.metadata() or {}
+        manifest = json.loads(metadata.get("rlbook", "{}"))
     except (safetensors.SafetensorError, json.JSONDecodeError):
         return None
     return str(manifest.get("format", "")).removeprefix("rlbook ")
 
 
 def _checksum(manifest: str, tensors: dict[str, Tensor]) -> str:
-    """safetensors has none, and would load an altered byte in silence."""
+    """safetensors has no checksum of its own, and would load an altered byte in silence."""
     digest = hashlib.sha256(manifest.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

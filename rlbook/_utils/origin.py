@@ -1,6 +1,7 @@
 """Where rlbook's files are, and whether a piece of code is rlbook's or the user's."""
 
 import sys
+import sysconfig
 import traceback
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ CHECKS = BOOK / "notebooks" / "checks"
 
 OUR_FOLDERS = (PACKAGE, PACKAGE.with_name("rlbook_tools"), CHECKS)
 OUR_PACKAGES = ("rlbook", "rlbook_tools")
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 @cache
@@ -35,18 +37,20 @@ def is_users_module(name: str) -> bool:
     if package in OUR_PACKAGES or package in sys.stdlib_module_names:
         return False
     filename = getattr(sys.modules.get(package), "__file__", None) or ""
-    return not _is_installed(filename)
+    return not is_installed(filename)
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The part of an error's traceback that is neither in rlbook nor in an installed package."""
+    """The part of an error's traceback that is not in rlbook, Python or an installed package."""
     frames = traceback.extract_tb(error.__traceback__)
-    return [
-        frame
-        for frame in frames
-        if not is_our_file(frame.filename) and not _is_installed(frame.filename)
-    ]
+    return [frame for frame in frames if _is_users_file(frame.filename)]
 
 
-def _is_installed(filename: str) -> bool:
+def _is_users_file(filename: str) -> bool:
+    is_pythons = Path(filename).is_relative_to(STANDARD_LIBRARY)
+    return not (is_our_file(filename) or is_installed(filename) or is_pythons)
+
+
+def is_installed(filename: str) -> bool:
+    """Whether a file belongs to an installed package."""
     return "-packages" in filename  # site-packages, or Debian's dist-packages

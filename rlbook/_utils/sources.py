@@ -11,6 +11,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
+from typing import NamedTuple
+
+# Bytecode operations.
+LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class Import(NamedTuple):
+    module: str  # with a dot in front for each level of a relative import
+    names: tuple[str, ...]  # those after `from module import`
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -21,112 +31,112 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
-    """Those of each nested piece of code, without the prefixes that only widen the next one's argument."""
-    for each in nested(code):
-        yield [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-
-
 def operands(code: CodeType, *operations: str) -> list[str]:
     """The names that these bytecode operations use, sorted."""
-    return sorted(
-        {
-            step.argval
-            for steps in _instructions(code)
-            for step in steps
-            if step.opname in operations
-        }
-    )
+    found: set[str] = set()
+    for steps in _instructions(code):
+        found.update(step.argval for step in steps if step.opname in operations)
+    return sorted(found)
 
 
 def used_whole(code: CodeType) -> set[str]:
-    """The names that it hands on as they are, and does not just take an attribute of."""
+    """The names that the code hands on as they are, and does not just take an attribute of."""
     found = set()
     for steps in _instructions(code):
         for step, following in itertools.pairwise(steps):
-            is_load = step.opname in (
-                "LOAD_GLOBAL",
-                "LOAD_NAME",
-                "LOAD_DEREF",
-                "LOAD_FAST",
-                "LOAD_ATTR",
-            )
-            if is_load and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+            if step.opname in LOADS and following.opname not in ATTRIBUTE_LOADS:
                 found.add(step.argval)
     return found
 
 
-def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
-    """Each module that it imports, with a dot in front for each level up, and the names that it takes from it."""
+def imports(code: CodeType) -> list[Import]:
+    """The import statements inside the code, sorted."""
     found = []
     for steps in _instructions(code):
+        # The two instructions before an import load its level and its names.
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
-                found.append(("." * level.argval + step.argval, names.argval or ()))
+                found.append(Import("." * level.argval + step.argval, names.argval or ()))
     return sorted(found)
 
 
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    """The instructions of each nested piece of code."""
+    for each in nested(code):
+        # EXTENDED_ARG is a prefix, which only widens the next instruction's argument.
+        yield [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+
+
 def text_of(function: FunctionType) -> str:
-    """Its source, which is the same in every Python, or else its bytecode."""
+    """A function's source, which is the same in every Python, or else its bytecode."""
     code = function.__code__
     with suppress(OSError, SyntaxError, ValueError):
         if _file_is_unchanged(code):
-            return (
-                _lambda_text(code)
-                if code.co_name == "<lambda>"
-                else tidied(inspect.getsource(code))
-            )
-    return repr([(x.co_code, x.co_names, _constants(x)) for x in nested(code)])
+            if code.co_name == "<lambda>":
+                return _lambda_text(code)
+            return tidied(inspect.getsource(code))
+    return repr([(each.co_code, each.co_names, _constants(each)) for each in nested(code)])
 
 
 def tidied(source: str) -> str:
-    """Comments, the docstring and the layout do not count."""
-    with suppress(SyntaxError):  # a lambda's line may be half a statement
+    """A function's source without its comments, its docstring and its layout."""
+    try:
         tree = ast.parse(textwrap.dedent(source))
-        if isinstance(node := tree.body[0], ast.FunctionDef) and ast.get_docstring(node):
-            node.body[0] = ast.Pass()
-        return ast.unparse(tree)
-    return source
+    except SyntaxError:  # a lambda's line may be half a statement
+        return source
+    node = tree.body[0]
+    if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+        node.body[0] = ast.Pass()
+    return ast.unparse(tree)
 
 
 def _lambda_text(code: CodeType) -> str:
-    """Its line may hold other things, and its body may run on below. Its instructions say where that body lies."""
+    """The source of just this lambda, whose line may hold others.
+
+    It is the one whose body holds the most of the code's instructions, and of equals the innermost.
+    """
     places = [
         (line, column)
-        for line, _, column, end in code.co_positions()
-        if line and column is not None and end
+        for line, _, column, end_column in code.co_positions()
+        if line and column is not None and end_column
     ]
 
     def fit(node: ast.Lambda) -> tuple[int, int]:
         body = node.body
-        start, end = (
-            (body.lineno, body.col_offset),
-            (body.end_lineno or 0, body.end_col_offset or 0),
-        )
-        return sum(
-            start <= place < end for place in places
-        ), node.col_offset  # of equals, the innermost
+        start = (body.lineno, body.col_offset)
+        end = (body.end_lineno or 0, body.end_col_offset or 0)
+        inside = sum(start <= place < end for place in places)
+        return inside, node.col_offset
 
-    nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-    return ast.unparse(
-        max(
-            (x for x in nodes if isinstance(x, ast.Lambda) and x.lineno == code.co_firstlineno),
-            key=fit,
-        )
-    )
+    tree = ast.parse(_file_text(code))
+    on_its_line = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
+    ]
+    return ast.unparse(max(on_its_line, key=fit))
 
 
 def _constants(code: CodeType) -> list[str]:
-    plain = (x for x in code.co_consts if not isinstance(x, CodeType))
-    return [repr(sorted(map(repr, x)) if isinstance(x, frozenset) else x) for x in plain]
+    texts = []
+    for constant in code.co_consts:
+        if isinstance(constant, frozenset):  # its order differs from one process to the next
+            texts.append(repr(sorted(map(repr, constant))))
+        elif not isinstance(constant, CodeType):
+            texts.append(repr(constant))
+    return texts
 
 
 def _file_is_unchanged(code: CodeType) -> bool:
     """A file that was edited after its import no longer says what runs."""
     if not os.path.isfile(code.co_filename):
-        return True
+        return True  # a notebook's cell, which gets a new name when it is edited
     linecache.checkcache(code.co_filename)
-    return code in _compiled("".join(linecache.getlines(code.co_filename)))
+    return code in _compiled(_file_text(code))
+
+
+def _file_text(code: CodeType) -> str:
+    return "".join(linecache.getlines(code.co_filename))
 
 
 @lru_cache(maxsize=32)

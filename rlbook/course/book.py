@@ -13,40 +13,45 @@ from rlbook.studies import Study
 from rlbook.training.checkpoint import load
 
 ROOT = BOOK.resolve()
-WORKED, SOURCES, STUDIES = (
-    ROOT / "notebooks",
-    ROOT / "notebooks" / "source",
-    ROOT / "data" / "studies",
-)
+
+WORKED = ROOT / "notebooks"
+SOURCES = ROOT / "notebooks" / "source"
 TRANSFER = ROOT / "notebooks" / "transfer"
-EXPERTS, DEMONSTRATIONS, LOGS = (
-    ROOT / "data" / name for name in ("experts", "demonstrations", "logs")
-)
+
+STUDIES = ROOT / "data" / "studies"
+EXPERTS = ROOT / "data" / "experts"
+DEMONSTRATIONS = ROOT / "data" / "demonstrations"
+LOGS = ROOT / "data" / "logs"
 
 
 def sources(numbers: Iterable[str] = ()) -> list[Path]:
-    """The sources of these chapters ("6", "06" or "06_ppo") or transfer problems ("T1"), or of all chapters."""
+    """The sources of these chapters ("6", "06" or "06_ppo") or transfer problems ("T1").
+
+    Given none, it returns those of all chapters.
+    """
     chapters = sorted(SOURCES.glob("[0-9][0-9]_*.py"))
     known = {path.stem[:2]: path for path in [*chapters, *transfers()]}
     chosen = []
     for number in numbers:
-        if (key := number.split("_")[0].zfill(2).upper()) not in known:
+        key = number.split("_")[0].zfill(2).upper()
+        if key not in known:
             raise ValueError(f"There is no chapter {number!r}. Choose from: {', '.join(known)}.")
         chosen.append(known[key])
     return chosen or chapters
 
 
 def transfers() -> list[Path]:
-    """The sources of the transfer problems, one for each part of the book. They have no worked notebooks."""
+    """The sources of the transfer problems, which have no worked notebooks. Each part has one."""
     return sorted(TRANSFER.glob("T[0-9]_*.py"))
 
 
 @cache
 def cells_of(chapter: str) -> list[Cell]:
-    """Those of a chapter's or a transfer problem's source. There are none if the chapter is not the book's."""
-    return next(
-        (in_source(path) for path in [*sources(), *transfers()] if path.stem[:2] == chapter), []
-    )
+    """The cells of a chapter's or a transfer problem's source, or none if it is not the book's."""
+    for path in [*sources(), *transfers()]:
+        if path.stem[:2] == chapter:
+            return in_source(path)
+    return []
 
 
 def stored(name: str) -> Study:
@@ -60,12 +65,18 @@ def expert(name: str) -> Agent:
 
 
 def demonstrations(name: str) -> Episodes:
-    """One of the book's sets of episodes, which says who made it. `python data/make.py NAME --again` records it."""
+    """One of the book's sets of episodes, which says who made it.
+
+    `python data/make.py NAME --again` records it again.
+    """
     return read_episodes(_find(DEMONSTRATIONS, name, "set of demonstrations"))
 
 
 def log_folder(name: str) -> Path:
-    """Logs that another library wrote, with a folder for each run. `python data/make.py NAME --again` runs it again."""
+    """Logs that another library wrote, with a folder for each run.
+
+    `python data/make.py NAME --again` runs that library again.
+    """
     return _find(LOGS, name, "folder of logs")
 
 

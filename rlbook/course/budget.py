@@ -13,7 +13,10 @@ def default_budget() -> str:
 
 
 class Budget:
-    """Either "full", the learner's size, or "quick", on which every cell runs but little is learned."""
+    """The size of a chapter's runs.
+
+    "full" is the learner's size. On "quick", every cell runs but little is learned.
+    """
 
     def __init__(self, budget: str) -> None:
         if budget not in ("full", "quick"):
@@ -35,15 +38,21 @@ class Budget:
         at_most: float = math.inf,
         otherwise: str,
     ) -> None:
-        """Print a result, and hold it against a wide floor. A miss fails a build, but a learner gets `otherwise`."""
+        """Print a result, and on the full budget compare it with what a healthy run gives.
+
+        If it is out of range, a learner is shown the advice in `otherwise`. A build of the book,
+        which sets RLBOOK_STRICT, fails instead.
+        """
         line = f"{what}: {float(value):.4g}"
         if not self.full:
             print(f"{line} (on the quick budget, so it means little)")
-        elif at_least <= value <= at_most:
+            return
+        if at_least <= value <= at_most:
             print(line)
-        else:
-            limit = f"at most {at_most:g}" if value > at_most else f"at least {at_least:g}"
-            message = f"{line}, where a healthy run gives {limit}. {otherwise}"
-            if os.environ.get("RLBOOK_STRICT"):
-                raise AssertionError(message)
-            print(message)
+            return
+
+        limit = f"at most {at_most:g}" if value > at_most else f"at least {at_least:g}"
+        message = f"{line}, where a healthy run gives {limit}. {otherwise}"
+        if os.environ.get("RLBOOK_STRICT"):
+            raise AssertionError(message)
+        print(message)

@@ -12,8 +12,10 @@ import numpy as np
 from rlbook._utils.checks import suggest
 from rlbook.course import book_checks
 
+# Each exercise has arguments and a result of its own.
 Answer = Callable[..., Any]
 Case = dict[str, Any]
+Cases = Callable[[np.random.Generator], Iterable[Case]]
 F = TypeVar("F", bound=Answer)
 
 _REGISTER: dict[str, "Exercise"] = {}
@@ -33,22 +35,25 @@ class Exercise:
 
     chapter    one of the book's, such as "04" or 4, or a name of your own, such as "midterm".
     reference  a right answer.
-    cases      `cases(rng)` yields dicts of arguments, which are passed by position. The first should be small enough
-               to work by hand, and between them they must expose every known mistake, from any seed.
+    cases      `cases(rng)` yields dicts of arguments, which are passed by position. The first
+               should be small enough to work by hand, and between them they must expose every
+               known mistake, from any seed.
     hints      two or more, from a nudge to nearly the answer.
     gradients  the arguments to compare gradients for, also where the right gradient is zero.
-    drive      `drive(answer, *arguments)` gives the result to compare, where a plain call will not do: for a class,
-               an env to step, or a choice among ties. It may return a dict, whose keys then name what differs.
-    points     what it is worth to `rlbook grade`, which gives the share of the cases that an answer passes.
+    drive      `drive(answer, *arguments)` gives the result to compare, where a plain call will not
+               do: for a class, an env to step, or a choice among ties. It may return a dict, whose
+               keys then name what differs.
+    points     what it is worth to `rlbook grade`, which gives the share of the cases that an
+               answer passes.
     """
 
     name: str
     chapter: str
     reference: Answer
-    cases: Callable[[np.random.Generator], Iterable[Case]]
+    cases: Cases
     hints: Sequence[str]
     gradients: Sequence[str] = ()
-    drive: Callable[..., Any] | None = None
+    drive: Callable[..., object] | None = None
     tolerance: float = 1e-4
     mistakes: list[Mistake] = field(default_factory=list)
     points: float = 1.0
@@ -57,13 +62,14 @@ class Exercise:
         self.chapter = chapter_name(self.chapter)
         if isinstance(self.hints, str) or len(self.hints) < 2:
             raise ValueError(f"The exercise {self.name!r} needs a list of at least two hints.")
-        if self.name in _REGISTER and _REGISTER[self.name].chapter != self.chapter:
+        namesake = _REGISTER.get(self.name)
+        if namesake and namesake.chapter != self.chapter:
             raise ValueError(
-                f"Chapter {_REGISTER[self.name].chapter} has an exercise {self.name!r}. Use another name."
+                f"Chapter {namesake.chapter} has an exercise {self.name!r}. Use another name."
             )
         _REGISTER[self.name] = self
 
-    def add_cases(self, more: Callable[[np.random.Generator], Iterable[Case]]) -> None:
+    def add_cases(self, more: Cases) -> None:
         """Check answers on these cases too. It works as a decorator."""
         cases = self.cases
         self.cases = lambda rng: [*cases(rng), *more(rng)]
@@ -79,20 +85,27 @@ class Exercise:
 
 
 def chapter_name(given: object) -> str:
-    """One spelling for each chapter: "04" for 4, "4" and "04_advantages", "T1" for "t1", "exam" for "Exam"."""
-    if isinstance(given, bool) or not isinstance(given, int | str) or not str(given).strip():
+    """One spelling for each chapter.
+
+    That is "04" for 4, "4" and "04_advantages", "T1" for "t1", and "exam" for "Exam".
+    """
+    name = str(given).strip()
+    if isinstance(given, bool) or not isinstance(given, int | str) or not name:
         raise ValueError(
             f'A chapter is a number or a name, such as "04" or "midterm", not {given!r}.'
         )
-    if match := re.fullmatch(r"(\d{1,2}|T\d)(_.*)?", str(given).strip().upper()):
+    if match := re.fullmatch(r"(\d{1,2}|T\d)(_.*)?", name.upper()):
         return match[1].zfill(2)
-    return str(given).strip().lower()
+    return name.lower()
 
 
 def is_private(exercise: Exercise, public: Exercise | None) -> bool:
     """Whether it is checked otherwise than `public`, its namesake in the book, if there is one."""
-    return not public or any(
-        getattr(exercise, x) is not getattr(public, x) for x in ("cases", "reference", "drive")
+    return (
+        public is None
+        or exercise.cases is not public.cases
+        or exercise.reference is not public.reference
+        or exercise.drive is not public.drive
     )
 
 
@@ -113,6 +126,7 @@ def find(target: str | Answer) -> Exercise:
     known = all_exercises()
     if name not in known:
         raise ValueError(
-            f"No exercise is called {name!r}. Keep the name that the notebook gave. {suggest(name, known)}"
+            f"No exercise is called {name!r}. Keep the name that the notebook gave. "
+            f"{suggest(name, known)}"
         )
     return known[name]

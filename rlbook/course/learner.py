@@ -5,13 +5,14 @@ import os
 import textwrap
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from rlbook._utils.checks import whole_number
 from rlbook.course.checker import Verdict, mark
 from rlbook.course.exercise import Answer, find
 
-_hints_given: Counter[str] = Counter()
+WIDTH = 100  # columns of prose in a notebook
+
+_hints_given: Counter[str] = Counter()  # by exercise
 
 
 class CheckFailed(Exception):
@@ -24,71 +25,87 @@ class CheckFailed(Exception):
 def check(answer: Answer, name: str | None = None, *, seed: int = 0, stop: bool = True) -> Verdict:
     """Check an answer against the exercise of the same name, or the one called `name`.
 
-    A blank or wrong answer stops the notebook, unless `stop=False`. Another `seed` draws other cases.
+    A blank or wrong answer stops the notebook, unless `stop=False`. Another `seed` draws other
+    cases.
     """
     if isinstance(answer, str):
         raise ValueError(f"Pass the function itself, without quotes: rl.check({answer}).")
-    report = mark(find(name or answer), answer, seed)
-    if stop and report.status in ("blank", "wrong"):
-        raise CheckFailed(_wrapped(report.message))
-    print(_wrapped(report.message))
-    return report
+    verdict = mark(find(name or answer), answer, seed)
+    if stop and verdict.status in ("blank", "wrong"):
+        raise CheckFailed(_wrapped(verdict.message))
+    print(_wrapped(verdict.message))
+    return verdict
 
 
 def hint(exercise: str | Answer, number: int | None = None) -> None:
-    """Print an exercise's next hint, or the one with this `number`. Each gives away more than the last."""
+    """Print an exercise's next hint, or the one with this `number`.
+
+    Each gives away more than the last.
+    """
     found = find(exercise)
-    _hints_given[found.name] += number is None
+    name = found.name
     count = len(found.hints)
-    shown = min(
-        _hints_given[found.name] if number is None else whole_number("number", number), count
-    )
-    more = (
-        "Ask again for the next."
-        if shown < count
-        else f'To skip it: {found.name} = rl.borrow("{found.name}")'
-    )
-    print(_wrapped(f"Hint {shown} of {count} for {found.name}: {found.hints[shown - 1]}\n{more}"))
+    if number is None:
+        _hints_given[name] += 1
+        number = _hints_given[name]
+    number = min(whole_number("number", number), count)
+
+    if number < count:
+        then = "Ask again for the next."
+    else:
+        then = f'To skip it: {name} = rl.borrow("{name}")'
+    print(_wrapped(f"Hint {number} of {count} for {name}: {found.hints[number - 1]}\n{then}"))
 
 
-def borrow(name: str) -> Any:
-    """The book's own answer, to go on without yours: `gae = rl.borrow("gae")`. It earns no marks."""
+def borrow(name: str) -> Answer:
+    """The book's own answer, to go on without yours: `gae = rl.borrow("gae")`.
+
+    It earns no marks.
+    """
     borrowed = lend(name)
     print(f"Using the book's {borrowed.__name__} in place of yours. It earns no marks.")
     return borrowed
 
 
-def lend(name: str) -> Any:
+def lend(name: str) -> Answer:
+    """As `borrow`, but it prints nothing."""
     exercise = find(name)
-    reference: Any = exercise.reference
+    reference = exercise.reference
+
+    # The label goes on a subclass or a wrapper, so that the reference itself stays without it.
     if isinstance(reference, type):
-        borrowed: Any = type(exercise.name, (reference,), {})
-    else:
-        borrowed = functools.wraps(reference)(
-            lambda *arguments, **keywords: reference(*arguments, **keywords)
-        )
-    borrowed.__name__, borrowed.borrowed = exercise.name, True
+        return type(exercise.name, (reference,), {"borrowed": True})
+
+    @functools.wraps(reference)
+    def borrowed(*arguments: object, **keywords: object) -> object:
+        return reference(*arguments, **keywords)
+
+    borrowed.__name__ = exercise.name
+    vars(borrowed)["borrowed"] = True
     return borrowed
 
 
-def is_lent(value: Any, name: str) -> bool:
-    return callable(value) and getattr(value, "borrowed", None) is True and value.__name__ == name
+def is_lent(value: object, name: str) -> bool:
+    """Whether `value` is what `lend(name)` gave."""
+    is_borrowed = callable(value) and getattr(value, "borrowed", None) is True
+    return is_borrowed and getattr(value, "__name__", None) == name
 
 
-def recall(name: str, folder: str | os.PathLike = ".") -> Any:
+def recall(name: str, folder: str | os.PathLike = ".") -> Answer:
     """Your own answer from an earlier chapter's notebook in `folder`, once it has passed its check.
 
-    That notebook runs in another process, in a copy of its folder, without its training and its figures.
+    That notebook runs in another process, in a copy of its folder, without its training and its
+    figures.
     """
     from rlbook.course.saved_answers import fetch  # it loads IPython
 
     exercise = find(name)
-    name, paths = (
-        exercise.name,
-        sorted(Path(folder).glob(f"{exercise.chapter}_*.ipynb"), key=lambda path: path.stem),
-    )
+    name = exercise.name
+    pattern = f"{exercise.chapter}_*.ipynb"
+
     problems = []
-    for path in paths:
+    # By stem, so that "04_advantages" comes before "04_advantages-Copy1".
+    for path in sorted(Path(folder).glob(pattern), key=lambda path: path.stem):
         try:
             answer = fetch(exercise, path, recall)
         except ValueError as error:
@@ -98,19 +115,20 @@ def recall(name: str, folder: str | os.PathLike = ".") -> Any:
             return borrow(name)
         print(f"✓ Using your {name} from {path.name}.")
         return answer
-    missing = f"There is no {exercise.chapter}_*.ipynb in this folder."
-    raise CheckFailed(
-        _wrapped(
-            f"This chapter uses your {name} from chapter {exercise.chapter}. {(problems or [missing])[0]}\n\n"
-            "Write it in that chapter and save the notebook in this folder. Or go on with the book's answer, "
-            "by changing this line to\n"
-            f'    {name} = rl.borrow("{name}")'
-        )
+
+    problem = problems[0] if problems else f"There is no {pattern} in this folder."
+    message = (
+        f"This chapter uses your {name} from chapter {exercise.chapter}. {problem}\n\n"
+        "Write it in that chapter and save the notebook in this folder. Or go on with the book's "
+        "answer, by changing this line to\n"
+        f'    {name} = rl.borrow("{name}")'
     )
+    raise CheckFailed(_wrapped(message))
 
 
 def _wrapped(message: str) -> str:
     """Prose wrapped to fit a notebook. Indented lines are data or code, and stay whole."""
-    return "\n".join(
-        line if line.startswith(" ") else textwrap.fill(line, 100) for line in message.splitlines()
-    )
+    lines = []
+    for line in message.splitlines():
+        lines.append(line if line.startswith(" ") else textwrap.fill(line, WIDTH))
+    return "\n".join(lines)

@@ -7,9 +7,8 @@ import torch
 
 import rlbook as rl
 from rlbook.course import Budget, CheckFailed, Exercise, examine
+from rlbook.course.book_checks.cases import floats
 from rlbook.course.differences import difference
-
-from .cases import floats
 
 EXERCISE = Exercise(
     "weighted",

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from jupyter_client.manager import run_kernel
-from mishaps import HEAD, RIGHT, cells, doing, graded, mishaps, notebook, with_td, written
+from mishaps import HEAD, RIGHT, cells, doing, graded, mishaps, notebook, page, with_td, written
 
 from rlbook.course.rerun import supervisor
 
@@ -95,6 +95,44 @@ def test_what_was_left_out_is_run_if_an_answer_needs_it(tmp_path):
     assert [row["td_errors"] for row in rows.values()] == ["1", "1"]
 
 
+SLOW_WORK = {
+    "train": "rlbook.training.loop",
+    "fit": "rlbook.training.fit",
+    "evaluate": "rlbook.training.evaluate",
+    "demonstrate": "rlbook.training.demonstrate",
+    "study": "rlbook.studies.sweep",
+    "run": "rlbook.runs",
+    "probe": "rlbook.diagnosis",
+}
+
+
+def test_slow_work_is_left_out_also_if_it_is_imported_from_its_own_module(tmp_path):
+    answer = f"{HEAD}{RIGHT} + result"
+    files = {
+        f"{name}.ipynb": notebook([f"from {module} import {name}", f"result = {name}()", answer])
+        for name, module in SLOW_WORK.items()
+    }
+    graded(written(tmp_path / "in", files), tmp_path / "out")
+    for name in SLOW_WORK:
+        assert f"it calls rl.{name}, and marking does no training run" in page(tmp_path / "out", name)
+
+
+def test_the_books_checks_are_neither_the_students_answers_nor_their_helpers(tmp_path):
+    theirs = "from rlbook.course.book_checks.ch04_advantages import td_errors"
+    files = {
+        "imports/a.ipynb": notebook([theirs]),
+        "calls/a.ipynb": notebook([f"{theirs} as td", f"{HEAD}return td(reward, value, next_value, discount)"]),
+        "namesake/a.ipynb": notebook(["from cases import ONE", f"{HEAD}{RIGHT} * ONE"]),
+        "namesake/cases.py": HELPERS,
+    }
+    rows = graded(written(tmp_path / "in", files), tmp_path / "out")
+    assert {name: (row["status"], row["td_errors"]) for name, row in rows.items()} == {
+        "imports": ("borrowed", "0"),
+        "calls": ("borrowed", "0"),
+        "namesake": ("ok", "1"),
+    }
+
+
 TRACES = [
     "torch.set_default_dtype(torch.float16)",
     "rl.course.find('gae').tolerance = -1",
@@ -153,7 +191,8 @@ def test_an_endless_loop_ends_with_its_grader(fork, tmp_path):
     note = tmp_path / "pid"
     loop = f"print(__import__('os').getpid(), file=open({str(note)!r}, 'w'), flush=True)\n    while True: pass"
     written(tmp_path / "in", {"a.ipynb": doing(loop)})
-    code = f"from rlbook.course.rerun import supervisor; supervisor.FORK &= {fork}; from rlbook_tools.cli import main; main()"
+    code = f"from rlbook.course.rerun import supervisor; supervisor.FORK &= {fork}; "
+    code += "from rlbook_tools.cli import main; main()"
     command = [sys.executable, "-c", code, "grade", "in", "--chapter=04", "--out=out", "--timeout=9999"]
     with subprocess.Popen(command, cwd=tmp_path) as grader:
         try:

@@ -1,48 +1,35 @@
 """Running a notebook's cells in order, and trying each answer as it stands at its check."""
 
-import random
+import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NoReturn, cast
 
-import numpy as np
-import torch
-
-from rlbook._utils.sources import operands
-from rlbook.course import checker, learner
 from rlbook.course.checker import Verdict
-from rlbook.course.dependencies import is_data, names_read
-from rlbook.course.exercise import Exercise, is_private
-from rlbook.course.rerun import parcels, restraints
+from rlbook.course.dependencies import Namespace, is_data, names_read
+from rlbook.course.exercise import Answer, Exercise
+from rlbook.course.rerun import restraints
+from rlbook.course.rerun.judge import Judge, seed_globally
 from rlbook.course.rerun.marks import MISHAPS
+from rlbook.course.rerun.restraints import Activity
 from rlbook.course.rerun.shell import Shell
-from rlbook.course.rerun.task import Message, Task
+from rlbook.course.rerun.task import Send, Task, statement_step, try_step
+from rlbook.course.rerun.timeline import Early, Moment, Timeline
 
-TRIES = 16  # the most at one exercise
-STOPS = 2  # and the most of those that may end the process
-ABSENT = object()
+MOST_TRIES = 16  # at one exercise. The notebook's own checks may go on to twice as many.
+MOST_STOPPED_TRIES = 2  # of those, that end the process
+LONGEST_REASON = 500  # characters, on why a statement failed
 
-
-class Moment(NamedTuple):
-    """The notebook's names at one time, and the step that had set each."""
-
-    names: dict[str, Any]
-    origins: dict[str, str]
-
-
-class Early(NamedTuple):
-    """A statement that read a name before it was set."""
-
-    name: str
-    code: CodeType
-    cell: int
+# The origins of names that the marker has set itself.
+STOPPED = "stopped"
+RIGHT = "right"
 
 
 class Marker:
-    """It sends a message before each step, which is a statement or a try at an exercise, and after each try.
+    """Marks one notebook. It sends a message before each step, and after each try.
 
     `public` has the exercises as `rl.check` knows them, without private cases.
     """
@@ -53,43 +40,42 @@ class Marker:
         exercises: dict[str, Exercise],
         public: dict[str, Exercise],
         shell: Shell,
-        send: Callable[[Message], None],
+        send: Send,
     ) -> None:
-        self.task, self.exercises, self.public, self.shell, self.send = (
-            task,
-            exercises,
-            public,
-            shell,
-            send,
-        )
+        self.task = task
+        self.exercises = exercises
+        self.shell = shell
+        self.send = send
         self.names = shell.user_ns
-        self.last = Moment({}, {})  # after the latest statement
-        self.cell, self.count, self.step = 0, 0, ""
-        self.definitions: dict[str, list[Moment]] = defaultdict(list)  # by exercise
-        self.right: dict[str, Any] = {}
-        self.tried: set[str] = set()
-        self.tries: Counter[str] = Counter()
-        self.lent: list[Any] = []  # what the present try has borrowed
-        self.early: list[Early] = []
-        self.cut_short: set[str] = set()  # the names in statements that slow work has ended
-        self.failures: dict[str, str] = {}  # why a name is not set
-        self.needed: set[str] = (
-            set()
-        )  # names that failing answers read, and that slow work may have set
+        self.timeline = Timeline(self.names, exercises)
+        self.judge = Judge(task, public, self.timeline, shell.top)
+
+        self.cell = 0
+        self.statements_run = 0  # in that cell
+        self.step = ""  # the latest statement
+        self.tried: set[str] = set()  # the steps
+        self.tries: Counter[str] = Counter()  # by exercise
+        self.right: Namespace = {}  # the answers that have passed
+        self.needed: set[str] = set()  # what failing answers read, and slow work may have set
         shell.statement = self.statement
 
     def run(self) -> None:
+        """Go through the notebook, until each exercise has passed or nothing is left to try."""
         cells = self.task.cells or []
-        with restraints.refusing(
-            "training", "the outside", *["drawing"] * (self.task.needed is None)
-        ):
-            self._seed()
+        refused = [Activity.TRAINING, Activity.OUTSIDE]
+        if self.task.is_first_pass:
+            refused.append(Activity.DRAWING)
+
+        with restraints.refusing(*refused):
+            seed_globally(self.task.seed)
             self.shell.run_cell("\n".join(self.task.imports))
-            for self.cell, code in enumerate(cells, 1):
+            for number, code in enumerate(cells, 1):
+                self.cell = number
                 if not self.unpassed():
                     return
-                if not code.is_run or self._mentions_needed(code.text, self.task.needed or ()):
-                    self._run_cell(code.text, later="\n".join(x.text for x in cells[self.cell :]))
+                if not code.is_run or _mentions(code.text, self.task.needed or ()):
+                    later = "\n".join(cell.text for cell in cells[number:])
+                    self._run_cell(code.text, later)
             self._run_early_statements()
             self._try_other_definitions()
         self._ask_for_second_pass()
@@ -100,149 +86,156 @@ class Marker:
     # Running the cells
 
     def _run_cell(self, text: str, later: str) -> None:
-        self.count = 0
-        self.send({"step": f"{self.cell}.0"})  # even parsing can be made to hang
-        if f"{self.cell}.0" in self.task.stopped:
+        """Run a cell, and try the answers that it defines, unless the `later` code checks them."""
+        self.statements_run = 0
+        parsing = statement_step(self.cell, 0)  # a step of its own, since it too can hang or crash
+        self.send({"step": parsing})
+        if parsing in self.task.stopped:
             return
-        before = self.last.origins
-        if isinstance(error := self.shell.run_cell(text).error_before_exec, SyntaxError):
+
+        before = self.timeline.last
+        error = self.shell.run_cell(text).error_before_exec
+        if isinstance(error, SyntaxError):
             self._note_syntax_error(text, error)
+
         for name in self.unpassed():
-            if name in self.names and self.last.origins.get(name) != before.get(name):
-                self.definitions[name].append(self.last)
-                if not re.search(rf"check\(\s*{name}\b", later):  # or it is tried there
+            now = self.timeline.last
+            if name in self.names and now.origins.get(name) != before.origins.get(name):
+                self.timeline.definitions[name].append(now)  # with the helpers further down
+                if not re.search(rf"check\(\s*{name}\b", later):
                     self._try_here(name, self.names[name])
 
     @contextmanager
     def statement(self, code: CodeType, cell: int | None = None) -> Iterator[bool]:
+        """Surrounds each statement. It yields whether to run it, and swallows its error."""
         cell = cell or self.cell
-        self.count += 1
-        self.step = step = f"{self.cell}.{self.count}"
+        timeline = self.timeline
+        self.statements_run += 1
+        step = statement_step(self.cell, self.statements_run)
+        self.step = step
         self.send({"step": step})
-        if mishap := self.task.stopped.get(step):
-            self._note_failure(code, cell, MISHAPS[mishap])
+
+        mishap = self.task.stopped.get(step)
+        if mishap:
+            timeline.note_failure(code, cell, MISHAPS[mishap])
         try:
             yield not mishap and bool(self.unpassed())
         except restraints.LeftOut as error:
-            self._note_failure(code, cell, f"{error}.")
-            self.cut_short.update(code.co_names)
+            timeline.note_failure(code, cell, f"{error}.")
+            timeline.cut_short.update(code.co_names)
         except BaseException as error:
-            self._note_failure(code, cell, f"it raised {type(error).__name__}: {error}"[:500])
+            reason = f"it raised {type(error).__name__}: {error}"
+            timeline.note_failure(code, cell, reason[:LONGEST_REASON])
             if isinstance(error, NameError) and error.name and error.name not in self.names:
-                self.early.append(Early(error.name, code, cell))
-        changed = [
-            name
-            for name, value in self.names.items()
-            if self.last.names.get(name, ABSENT) is not value
-        ]
-        self.last = Moment(dict(self.names), self.last.origins | dict.fromkeys(changed, step))
-        for name in self.exercises.keys() & changed:
-            self.definitions[name].append(self.last)
+                timeline.early.append(Early(error.name, code, cell))
+        timeline.note_changes(step)
 
     def _run_early_statements(self) -> None:
-        """Cells may have been run in another order than they stand in."""
-        self.cell, self.count = self.cell + 1, 0
-        while self.unpassed() and (
-            ready := next((x for x in self.early if x.name in self.names), None)
-        ):
-            self.early.remove(ready)
-            with self.statement(ready.code, ready.cell) as wanted:
+        """The student may have run the cells in another order than they stand in."""
+        self.cell += 1
+        self.statements_run = 0
+        while self.unpassed():
+            early = self.timeline.pop_ready()
+            if early is None:
+                return
+            with self.statement(early.code, early.cell) as wanted:
                 if wanted:
-                    exec(ready.code, self.names)
-
-    def _note_failure(self, code: CodeType, cell: int, why: str) -> None:
-        for name in operands(code, "STORE_NAME"):
-            self.failures[name] = f"Code cell {cell} did not set {name}: {why}"
+                    exec(early.code, self.names)
 
     def _note_syntax_error(self, text: str, error: SyntaxError) -> None:
+        """The cell cannot be parsed, so a pattern has to find the names that it would have set."""
         for match in re.finditer(r"(?:def|class) +(\w+)|^(\w+) *=", text, re.MULTILINE):
             name = match[1] or match[2]
-            self.failures[name] = (
+            self.timeline.failures[name] = (
                 f"The cell with {name} has a syntax error: {error.msg}, in line {error.lineno}."
             )
             if name in self.exercises:
-                self.send({"exercise": name, "status": "wrong", "message": self.failures[name]})
+                self._send_failure(name)
+
+    def _send_failure(self, name: str) -> None:
+        self.send({"exercise": name, "status": "wrong", "message": self.timeline.failures[name]})
 
     # What the notebook calls in place of rlbook's own
 
-    def check(self, answer: Any, name: str | None = None, **options: Any) -> Verdict:
+    def check(self, answer: Answer, name: str | None = None, **options: object) -> Verdict:
+        """Try the answer now. Unlike `rl.check`, it never stops the cell."""
         name = name or getattr(answer, "__name__", "")
         if name in self.exercises:
             self._try_here(name, answer, at_check=True)
             self.send({"step": self.step, "resumed": True})
-        return Verdict(name, "passed" if name in self.task.passed else "wrong", 0, 0, "")
+        status = "passed" if name in self.task.passed else "wrong"
+        return Verdict(name, status, passed=0, total=0, message="")
 
-    def borrow(self, name: str) -> Any:
-        self.lent.append(borrowed := learner.lend(name))
-        return borrowed
+    def borrow(self, name: str) -> Answer:
+        return self.judge.lend(name)
 
-    def recall(self, name: str, folder: Any = ".") -> Any:
-        """An earlier chapter's notebook is not here, and is not what is being marked."""
+    def recall(self, name: str, folder: str | os.PathLike = ".") -> Answer:
+        """Borrow it: an earlier chapter's notebook is not here, and is not what is being marked."""
         borrowed = self.borrow(name)
-        if (
-            name != self.task.recall
-        ):  # or a notebook that recalls its own answer would do so for ever
-            borrowed.recalled = (name, str(folder))
+        if name != self.task.recall:  # a notebook that recalls its own answer would do so for ever
+            borrowed.recalled = (name, str(folder))  # type: ignore[attr-defined]
         return borrowed
 
     # Trying the answers
 
-    def _try_here(self, name: str, answer: Any, at_check: bool = False) -> None:
-        if mishap := self._try(name, answer, self.last.origins, at_check):
-            # Or each cell and answer that calls it would use up its own time in the same way.
-            def stopped(*arguments: Any, **keywords: Any) -> None:
-                raise RuntimeError(f"It calls {name}, which was stopped. {MISHAPS[mishap]}")
-
-            if self.names.get(name) is answer:
-                self.names[name] = stopped
-                self.last = Moment(dict(self.names), self.last.origins | {name: "stopped"})
+    def _try_here(self, name: str, answer: Answer, at_check: bool = False) -> None:
+        """Try an answer with the notebook's names as they are now."""
+        mishap = self._try(name, answer, self.timeline.last.origins, at_check)
+        if mishap and self.names.get(name) is answer:
+            # Otherwise each cell and answer that calls it would use up its own time in turn.
+            self.timeline.replace(name, _stand_in(name, mishap), STOPPED)
 
     def _try_other_definitions(self) -> None:
         """Where a name is set more than once, the file does not say which the student meant."""
-        end = self.last
+        end = self.timeline.last
         for name in self.unpassed():
-            if not self.definitions[name]:
+            definitions = self.timeline.definitions[name]
+            if not definitions:
                 self.needed.add(name)
-                if name in self.failures:
-                    self.send({"exercise": name, "status": "wrong", "message": self.failures[name]})
-            for moment in reversed(self.definitions[name]):
-                own = {name: moment.names[name]}
-                mended = Moment(  # with the helpers as they ended up, and no blank copy hiding a right answer
-                    end.names | self.right | own,
-                    end.origins | dict.fromkeys(self.right, "right") | {name: moment.origins[name]},
-                )
-                for names, origins in (moment, mended):
-                    self.names.clear()
-                    self.names.update(names)
-                    if origins[name] != "stopped":
-                        self._try(name, names[name], origins)
+                if name in self.timeline.failures:
+                    self._send_failure(name)
+            for defined in reversed(definitions):
+                for moment in (defined, self._with_final_helpers(name, defined, end)):
+                    self.timeline.restore(moment)
+                    if moment.origins[name] != STOPPED:
+                        self._try(name, cast(Answer, moment.names[name]), moment.origins)
+
+    def _with_final_helpers(self, name: str, defined: Moment, end: Moment) -> Moment:
+        """One definition, among the names as they ended up.
+
+        The answers that have passed are put back, since a blank copy further down may hide one.
+        """
+        names = end.names | self.right
+        origins = end.origins | dict.fromkeys(self.right, RIGHT)
+        names[name] = defined.names[name]
+        origins[name] = defined.origins[name]
+        return Moment(names, origins)
 
     def _try(
-        self, name: str, answer: Any, origins: dict[str, str], at_check: bool = False
+        self, name: str, answer: Answer, origins: dict[str, str], at_check: bool = False
     ) -> str | None:
         """Returns the mishap, if this very try has ended an earlier process."""
         if name in self.task.passed:
             self.right.setdefault(name, answer)
             return None
+
         read = names_read(answer, self.names)
-        data = {x for x in read if is_data(x, self.names)}
-        held_as = [x for x, value in self.names.items() if value is answer]
-        step = f"{name} " + " ".join(f"{x}@{origins.get(x)}" for x in sorted({*read, *held_as}))
+        data = {each for each in read if is_data(each, self.names)}
+        held_as = {each for each, value in self.names.items() if value is answer}
+        step = try_step(name, {each: origins.get(each) for each in read | held_as})
         if step in self.task.stopped:
             return self.task.stopped[step]
-        stops = sum(x.startswith(f"{name} ") for x in self.task.stopped)
-        may_differ = data or not held_as or at_check  # data can change in place
-        if (
-            (step in self.tried and not may_differ)
-            or self.tries[name] >= TRIES + at_check * TRIES
-            or stops >= STOPS
-        ):
+
+        # The step's name does not show a change of data in place, or which nameless answer it is.
+        is_repeat = step in self.tried and held_as and not data and not at_check
+        if is_repeat or not self._has_tries_left(name, at_check):
             return None
+
         self.tried.add(step)
         self.tries[name] += 1
         self.send({"step": step, "exercise": name})
-        with restraints.refusing("the outside"):
-            outcome = self._outcome(self.exercises[name], answer, read)
+        with restraints.refusing(Activity.OUTSIDE):  # an exercise itself may train or draw
+            outcome = self.judge.outcome(self.exercises[name], answer, read)
         if outcome["status"] == "passed":
             self.task.passed.add(name)
             self.right[name] = answer
@@ -251,89 +244,39 @@ class Marker:
         self.send({"exercise": name, "at_check": at_check, **outcome})
         return None
 
-    def _outcome(self, exercise: Exercise, answer: Any, read: set[str]) -> Message:
-        name = exercise.name
-        self.lent = [self.names.get(x) for x in read]
-        try:
-            verdict = self._mark(exercise, answer, self.task.seed)
-            if isinstance(answer, type) and any(
-                learner.is_lent(x, name) for x in self.lent
-            ):  # `mark` cannot see this
-                return {
-                    "status": "borrowed",
-                    "message": f"{name} uses the book's own, so it earns no marks.",
-                }
-            message = self._message(exercise, answer, verdict)
-        except restraints.WantsInput:
-            return {"status": "input"}
-        except (SystemExit, KeyboardInterrupt):
-            return {"status": "exit"}
-        except BaseException as error:  # as when its result cannot even be compared
-            return {"status": "wrong", "message": f"Checking {name} raised {type(error).__name__}."}
-        limit = (
-            "output"
-            if "TooMuchOutput" in verdict.errors
-            else "memory"
-            if "MemoryError" in verdict.errors
-            else None
-        )
-        unset = [x for x in sorted(read) if x in self.failures and x not in self.names]
-        causes = [self.failures[x] for x in unset[:3]] if "NameError" in verdict.errors else []
-        outcome = {
-            "status": limit or verdict.status,
-            "share": verdict.passed / verdict.total,
-            "message": "\n\n".join([*causes, message])[:5000],
-            "mistake": verdict.mistake,
-        }
-        if self.task.recall and verdict.status in ("passed", "borrowed"):
-            outcome |= parcels.pack(answer, self.shell.top)
-        return outcome
-
-    def _mark(self, exercise: Exercise, answer: Any, seed: int) -> Verdict:
-        self._seed()
-        if self.task.recall:  # the learner may use what earns no marks
-            return checker.examine(exercise, answer, seed)
-        return checker.mark(exercise, answer, seed)
-
-    def _message(self, exercise: Exercise, answer: Any, verdict: Verdict) -> str:
-        if verdict.status == "blank":
-            return "It is still blank."
-        public = self.public.get(exercise.name)
-        is_secret = self.task.seed != 0 or is_private(exercise, public)
-        if verdict.status != "wrong" or self.task.show_cases or not is_secret:
-            return verdict.message.split("\n\nrl.hint(")[0]
-        if public and (shown := self._mark(public, answer, 0)).status == "wrong":
-            return (
-                f"{verdict.summary}\n\nOn the cases of rl.check:\n"
-                + shown.message.split("\n\nrl.hint(")[0]
-            )
-        return f"{verdict.summary}\n\nThe cases are private, so none is shown."
-
-    def _seed(self) -> None:
-        random.seed(self.task.seed)
-        np.random.seed(self.task.seed % 2**32)
-        torch.manual_seed(self.task.seed % 2**32)
+    def _has_tries_left(self, name: str, at_check: bool) -> bool:
+        most = 2 * MOST_TRIES if at_check else MOST_TRIES
+        return self.tries[name] < most and self.task.stopped_tries(name) < MOST_STOPPED_TRIES
 
     # A second pass
 
     def _ask_for_second_pass(self) -> None:
-        """If a failing answer reads what the cells that were left out, or cut short, may have set."""
-        if self.task.needed is not None or not self.unpassed() or not self.needed:
+        """Ask if a failing answer reads what the code that was left out may have set."""
+        if not self.task.is_first_pass or not self.unpassed() or not self.needed:
             return
-        for early in reversed(
-            self.early
-        ):  # and what the statements that would have set those were missing
+
+        # A statement that would have set a needed name needs, in turn, the name that it lacked.
+        for early in reversed(self.timeline.early):
             if not self.needed.isdisjoint(early.code.co_names):
                 self.needed.add(early.name)
-        was_cut = any(
-            " " not in step and mishap == "timeout" for step, mishap in self.task.stopped.items()
-        )
-        was_cut |= not self.cut_short.isdisjoint(self.needed)
-        if was_cut or any(
-            x.is_run and self._mentions_needed(x.text, self.needed) for x in self.task.cells or ()
+
+        runs = [code.text for code in self.task.cells or () if code.is_run]
+        if (
+            self.task.slow_statements()
+            or self.needed & self.timeline.cut_short
+            or any(_mentions(text, self.needed) for text in runs)
         ):
             self.send({"needed": sorted(self.needed)})
 
-    @staticmethod
-    def _mentions_needed(text: str, needed: Iterable[str]) -> bool:
-        return not set(re.findall(r"\w+", text)).isdisjoint(needed)
+
+def _mentions(text: str, names: Iterable[str]) -> bool:
+    return not set(re.findall(r"\w+", text)).isdisjoint(names)
+
+
+def _stand_in(name: str, mishap: str) -> Answer:
+    """A function that fails at once, in place of an answer that had to be stopped."""
+
+    def stopped(*arguments: object, **keywords: object) -> NoReturn:
+        raise RuntimeError(f"It calls {name}, which was stopped. {MISHAPS[mishap]}")
+
+    return stopped

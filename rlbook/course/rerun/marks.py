@@ -2,6 +2,7 @@
 
 from rlbook.course.rerun.task import Message
 
+# What to tell a student whose code had to be stopped, by status.
 MISHAPS = {
     "timeout": "It ran out of time. Look for an endless loop.",
     "memory": "It used too much memory.",
@@ -10,19 +11,25 @@ MISHAPS = {
     "exit": "It ended the program. Remove exit() or sys.exit().",
     "crashed": "It crashed Python.",
 }
-ORDER = [
-    "passed",
-    "borrowed",
-    *MISHAPS,
-    "wrong",
-    "blank",
-]  # among tries with equal marks, what to report
+
+# Among tries with equal marks, the status to report first.
+ORDER = ["passed", "borrowed", *MISHAPS, "wrong", "blank"]
 
 
 def ranked(messages: list[Message], name: str) -> list[Message]:
-    """The tries at an exercise, best first. Among equals, that is the last one that the student checked."""
-    tries = [x for x in reversed(messages) if x.get("exercise") == name]
-    tries = [x | {"message": MISHAPS.get(x["status"]) or x["message"]} for x in tries]
-    return sorted(
-        tries, key=lambda x: (-x.get("share", 0), ORDER.index(x["status"]), not x.get("at_check"))
-    )
+    """The tries at an exercise, best first. Among equals, that is the last one that was checked."""
+    latest_first = [
+        _explained(message) for message in reversed(messages) if message.get("exercise") == name
+    ]
+    return sorted(latest_first, key=_rank)
+
+
+def _explained(outcome: Message) -> Message:
+    if outcome["status"] in MISHAPS:
+        return outcome | {"message": MISHAPS[outcome["status"]]}
+    return outcome
+
+
+def _rank(outcome: Message) -> tuple[float, int, bool]:
+    share = outcome.get("share", 0)
+    return -share, ORDER.index(outcome["status"]), not outcome.get("at_check")

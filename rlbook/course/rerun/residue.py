@@ -3,8 +3,8 @@
 import sys
 import threading
 import warnings
+from collections.abc import Mapping
 from types import FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,47 +14,60 @@ from rlbook.runner.calls import COUNT
 
 ABSENT = object()
 
+# The modules whose classes a notebook might patch, by the start of their names.
+TAUGHT = ("rlbook", "torch.nn", "torch.dist", "gymnasium")
+
 
 class Baseline:
-    """The process as it is now: its modules' names, the methods of torch's and rlbook's classes, and its settings."""
+    """The process as it is now: its settings, and the attributes of what a notebook could patch."""
 
     def __init__(self) -> None:
-        modules = {
-            name: x
-            for name, x in sys.modules.items()
-            if isinstance(x, ModuleType) and name[0] != "_"
-        }
-        del modules["sys"]  # what matters of it is among the settings
-        taught = (
-            x
-            for name, x in modules.items()
-            if name.startswith(("rlbook", "torch.nn", "torch.dist", "gymnasium"))
-        )
-        classes = {x for module in taught for x in vars(module).values() if _is_class(x)}
-        self.owners = [
-            (owner, dict(vars(owner)))
-            for owner in [*modules.values(), *classes, *all_exercises().values()]
-        ]
+        self.attributes = [(owner, dict(vars(owner))) for owner in _patchable()]
         self.settings = _settings()
 
     def holds(self) -> bool:
+        """Whether the process is still as it was."""
         if _settings() != self.settings:
             return False
-        for owner, before in self.owners:
-            now = vars(owner)
-            changed = [name for name, value in before.items() if now.get(name, ABSENT) is not value]
-            changed = [name for name in changed if not _only_counts(now.get(name), before[name])]
-            added = [
-                name for name in now.keys() - before.keys() if not isinstance(now[name], ModuleType)
-            ]
-            # Libraries keep their caches under private names, which a notebook has no cause to set.
-            if any(name[0] != "_" or callable(before.get(name)) for name in [*changed, *added]):
-                return False
-        return True
+        return not any(_is_patched(before, vars(owner)) for owner, before in self.attributes)
 
 
-def _only_counts(method: Any, before: Any) -> bool:
-    """A runner wraps an env's `step` and `reset` to count their calls, which changes nothing else."""
+def _patchable() -> list[object]:
+    """The modules, the classes of the libraries that the book teaches, and the exercises."""
+    modules = {
+        name: module
+        for name, module in sys.modules.items()
+        if isinstance(module, ModuleType) and not name.startswith("_")
+    }
+    del modules["sys"]  # what matters of it is among the settings
+
+    classes: set[object] = set()
+    for name, module in modules.items():
+        if name.startswith(TAUGHT):
+            classes.update(filter(_is_class, vars(module).values()))
+    return [*modules.values(), *classes, *all_exercises().values()]
+
+
+def _is_class(value: object) -> bool:
+    # isinstance would read `__class__`, which some of torch's deprecated objects warn about.
+    return issubclass(type(value), type)
+
+
+def _is_patched(before: Mapping[str, object], now: Mapping[str, object]) -> bool:
+    changed = [
+        name
+        for name, value in before.items()
+        if now.get(name, ABSENT) is not value and not _only_counts(now.get(name), value)
+    ]
+    # Importing a submodule adds it to its package, which does no harm.
+    added = [name for name in now.keys() - before.keys() if not isinstance(now[name], ModuleType)]
+
+    # Libraries keep their caches under private names, so there only a replaced function counts.
+    return any(not name.startswith("_") or callable(before.get(name)) for name in changed + added)
+
+
+def _only_counts(method: object, before: object) -> bool:
+    """A runner wraps an env's `step` and `reset` to count their calls, which does no harm."""
     return (
         isinstance(method, FunctionType)
         and COUNT in vars(method)
@@ -62,11 +75,8 @@ def _only_counts(method: Any, before: Any) -> bool:
     )
 
 
-def _is_class(value: Any) -> bool:
-    return issubclass(type(value), type)
-
-
-def _settings() -> list[Any]:
+def _settings() -> list[object]:
+    threads = threading.enumerate()
     return [
         torch.get_default_dtype(),
         torch.get_default_device(),
@@ -76,12 +86,13 @@ def _settings() -> list[Any]:
         torch.is_anomaly_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch.get_float32_matmul_precision(),
-        repr(vars(torch._tensor_str.PRINT_OPTS)),
+        repr(vars(torch._tensor_str.PRINT_OPTS)),  # torch has no get_printoptions
         np.geterr(),
         np.get_printoptions(),
-        [x for x in warnings.filters if x[0] == "error"],
+        [rule for rule in warnings.filters if rule[0] == "error"],
         sys.getrecursionlimit(),
         sys.gettrace(),
         sys.getprofile(),
-        [x for x in threading.enumerate() if not type(x).__module__.startswith("tqdm")],
+        # Any progress bar leaves tqdm's monitor thread behind.
+        [thread for thread in threads if not type(thread).__module__.startswith("tqdm")],
     ]

@@ -1,4 +1,7 @@
-"""The process in which a notebook runs. It reads a task from a folder, and appends its messages to a file there."""
+"""The process in which a notebook runs.
+
+It is given a folder, reads its task from one file there, and appends its messages to another.
+"""
 
 import copy
 import faulthandler
@@ -16,16 +19,16 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import psutil
 import torch
 
-from rlbook._utils.origin import is_users_module
+from rlbook._utils.origin import is_installed, is_users_module
 from rlbook.course import learner
 from rlbook.course.checker import examine
 from rlbook.course.exercise import Exercise, all_exercises, is_private
@@ -33,70 +36,106 @@ from rlbook.course.rerun import parcels, restraints
 from rlbook.course.rerun.marker import Marker
 from rlbook.course.rerun.residue import Baseline
 from rlbook.course.rerun.shell import Shell
-from rlbook.course.rerun.task import Message, Task
+from rlbook.course.rerun.task import Message, Send, Task
 
-TASK, MESSAGES, WORK = "task.pickle", "messages.jsonl", "work"
+# What a task's folder holds.
+TASK = "task.pickle"
+MESSAGES = "messages.jsonl"
+WORK = "work"  # the notebook's own folder
+
 IDLE = 120  # seconds after which a worker with nothing to do ends
+LOOK_EVERY = 0.25  # seconds, at whether the supervisor still lives
 
-_marker: list[Marker] = []  # the one at work
+STDIN, STDOUT, STDERR = range(3)
+
+_marker: Marker | None = None  # the one at work
 
 
 def once(supervisor: int, folder: Path) -> NoReturn:
-    """Do one task, in a process that was forked for it."""
+    """Do one task, in a process that was forked for it. `supervisor` is a process id."""
     try:
-        _start(supervisor)
-        _do(folder, again=False)
+        _prepare_process(supervisor)
+        _do_task(folder, may_reuse=False)
     finally:
         os._exit(0)  # a thread that a notebook left behind must not hold it up
 
 
 def serve(supervisor: int) -> NoReturn:
-    """Do the task in each folder that standard input names, for as long as no notebook leaves a trace."""
+    """Do the task in each folder that standard input names, until a notebook leaves a trace."""
     try:
-        orders = os.fdopen(os.dup(0), "rb")
-        _start(supervisor)
-        while (line := orders.readline()) and _do(Path(json.loads(line)), again=True):
-            faulthandler.dump_traceback_later(IDLE, exit=True, file=2)
+        orders = os.fdopen(os.dup(STDIN), "rb")
+        _prepare_process(supervisor)
+        for line in orders:
+            if not _do_task(Path(json.loads(line)), may_reuse=True):
+                break
+            _exit_after(IDLE)
     finally:
         os._exit(0)
 
 
-def _start(supervisor: int) -> None:
+# The process
+
+
+def _prepare_process(supervisor: int) -> None:
     if hasattr(os, "setsid"):
         os.setsid()  # away from the terminal, and in a group that can be killed whole
     threading.Thread(target=_end_with, args=[psutil.Process(supervisor)], daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
     os.environ.update(RLBOOK_BUDGET="quick", MPLBACKEND="agg")
     sys.dont_write_bytecode = True
     torch.set_num_threads(1)
-    # A generator that is made with no seed takes one from `random`, which is seeded, so that marks repeat.
-    vars(secrets)["randbits"] = vars(np.random.bit_generator)["randbits"] = random.getrandbits
+
+    # So that marks repeat, a generator that is made with no seed takes one from `random`.
+    vars(secrets)["randbits"] = random.getrandbits
+    vars(np.random.bit_generator)["randbits"] = random.getrandbits
+
     restraints.install()
-    for name in ("check", "borrow", "recall"):
-        restraints.replace(function := getattr(learner, name), _handing_over(function))
+    _hand_to_marker(learner.check)
+    _hand_to_marker(learner.borrow)
+    _hand_to_marker(learner.recall)
 
 
-def _handing_over(function: Callable[..., Any]) -> Callable[..., Any]:
+def _hand_to_marker(function: Callable[..., object]) -> None:
+    """Have calls of this function go to the marker's method of the same name."""
+
     @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return (getattr(_marker[0], function.__name__) if _marker else function)(
-            *arguments, **keywords
-        )
+    def call(*arguments: object, **keywords: object) -> object:
+        target = getattr(_marker, function.__name__) if _marker else function
+        return target(*arguments, **keywords)
 
-    return call
+    restraints.replace(function, call)
 
 
 def _end_with(supervisor: psutil.Process) -> None:
     """An endless loop must not outlive a grader that was killed."""
     with suppress(psutil.Error):
         while supervisor.is_running() and supervisor.status() != psutil.STATUS_ZOMBIE:
-            threading.Event().wait(0.25)
+            threading.Event().wait(LOOK_EVERY)
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
 
 
-def _do(folder: Path, again: bool) -> bool:
+def _exit_after(seconds: float) -> None:
+    """Set a timer, in place of any earlier one. It ends even a loop that lets no thread run."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=STDERR)
+
+
+def _print_into(path: Path) -> None:
+    """Send all output there, that of C code included, and refuse input."""
+    output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, STDOUT)
+    os.dup2(output, STDERR)
+    os.close(output)
+    sys.stdout = os.fdopen(STDOUT, "w", encoding="utf-8", errors="replace", closefd=False)
+    sys.stderr = sys.stdout
+    sys.stdin = restraints.NoInput()
+
+
+# One task
+
+
+def _do_task(folder: Path, may_reuse: bool) -> bool:
     """Returns whether this process is fit for another task."""
     faulthandler.cancel_dump_traceback_later()
     task: Task = pickle.loads((folder / TASK).read_bytes())
@@ -104,107 +143,141 @@ def _do(folder: Path, again: bool) -> bool:
 
         def send(message: Message) -> None:
             messages.write(json.dumps(message).encode() + b"\n")
-            if (
-                "step" in message
-            ):  # if the supervisor dies, this ends even a loop that lets no other thread run
-                faulthandler.dump_traceback_later(2 * task.limits.clock, exit=True, file=2)
+            if "step" in message:
+                _exit_after(2 * task.limits.clock)  # in case the supervisor dies
 
         try:
             _print_into(folder / WORK / ".output")
-            public = _load(tuple(task.private))
-            exercises = {
-                name: x for name, x in all_exercises().items() if x.chapter == task.chapter
-            }
+            public = _load_private_files(tuple(task.private))
             if task.cells is None:
-                send(_listed(exercises, public, task.seed))
+                send(_list_exercises(task, public))
+                is_fit = may_reuse
             else:
-                chosen = {task.recall: exercises[task.recall]} if task.recall else exercises
-                again = _mark(task, chosen, public, folder, send, again)
+                is_fit = _mark_notebook(task, public, folder / WORK, send, may_reuse)
         except Exception:
             send({"broken": traceback.format_exc(-3)})
-            again = False
-        _print_into(Path(os.devnull))  # Windows deletes no folder that is in use
+            is_fit = False
+
+        # Leave the folder, since Windows deletes none that is in use.
+        _print_into(Path(os.devnull))
         os.chdir(folder.anchor)
-        send({"finished": True, "again": again})
-    return again
-
-
-def _print_into(path: Path) -> None:
-    output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
-    sys.stdout = sys.stderr = open(1, "w", encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
-    sys.stdin = restraints.NoInput()
+        send({"finished": True, "again": is_fit})
+    return is_fit
 
 
 @functools.cache
-def _load(private: tuple[str, ...]) -> dict[str, Exercise]:
-    """Run the private files. Returns the exercises as they were before that."""
+def _load_private_files(paths: tuple[str, ...]) -> dict[str, Exercise]:
+    """Run the instructor's files. Returns the exercises as they were before that."""
     public = {name: copy.copy(exercise) for name, exercise in all_exercises().items()}
-    for path in private:
+    for path in paths:
+        folder = Path(path).parent
         before = set(sys.modules)
-        sys.path.insert(0, beside := str(Path(path).parent))
+        sys.path.insert(0, str(folder))
         runpy.run_path(path)
-        sys.path.remove(beside)
-        for name in {x.__name__ for x in parcels.modules_in(Path(beside))} - before:
-            if "-packages" not in str(sys.modules[name].__file__):
-                del sys.modules[name]  # a student may send a file of the same name
+        sys.path.remove(str(folder))
+
+        # Forget the modules beside it, since a student may send a file of the same name.
+        imported = {module.__name__ for module in parcels.modules_in(folder)} - before
+        for name in imported:
+            if not is_installed(str(sys.modules[name].__file__)):
+                del sys.modules[name]
     return public
 
 
-def _listed(exercises: dict[str, Exercise], public: dict[str, Exercise], seed: int) -> Message:
-    for name, exercise in exercises.items():
-        if not 0 <= exercise.points < math.inf:
-            raise ValueError(
-                f"The points of {name} must be a number of at least 0, not {exercise.points!r}."
-            )
-        if (
-            verdict := examine(exercise, exercise.reference, seed)
-        ).status != "passed" or not verdict.total:
-            raise ValueError(
-                f"{name} needs cases, on which its reference gives the same result each time."
-            )
-    private = (x for name, x in all_exercises().items() if is_private(x, public.get(name)))
-    return {
-        "points": {name: float(exercise.points) for name, exercise in exercises.items()},
-        "private": {exercise.name: exercise.chapter for exercise in private},
+def _exercises_of(task: Task) -> dict[str, Exercise]:
+    exercises = {
+        name: exercise
+        for name, exercise in all_exercises().items()
+        if exercise.chapter == task.chapter
     }
+    return {task.recall: exercises[task.recall]} if task.recall else exercises
 
 
-def _mark(
-    task: Task,
-    exercises: dict[str, Exercise],
-    public: dict[str, Exercise],
-    folder: Path,
-    send: Callable[[Message], None],
-    again: bool,
+def _list_exercises(task: Task, public: dict[str, Exercise]) -> Message:
+    """The points of the chapter's exercises, and the chapter of every private one."""
+    points = {}
+    for name, exercise in _exercises_of(task).items():
+        _require_sound(exercise, task.seed)
+        points[name] = float(exercise.points)
+    private = {
+        name: exercise.chapter
+        for name, exercise in all_exercises().items()
+        if is_private(exercise, public.get(name))
+    }
+    return {"points": points, "private": private}
+
+
+def _require_sound(exercise: Exercise, seed: int) -> None:
+    name = exercise.name
+    if not 0 <= exercise.points < math.inf:
+        raise ValueError(
+            f"The points of {name} must be a number of at least 0, not {exercise.points!r}."
+        )
+    verdict = examine(exercise, exercise.reference, seed)
+    if verdict.status != "passed" or verdict.total == 0:
+        raise ValueError(
+            f"{name} needs cases, on which its reference gives the same result each time."
+        )
+
+
+def _mark_notebook(
+    task: Task, public: dict[str, Exercise], work: Path, send: Send, may_reuse: bool
 ) -> bool:
-    work = folder / WORK
+    """Returns whether this process is fit for another task."""
+    global _marker
+    exercises = _exercises_of(task)
+    _enter_work_folder(task, work)
+    with _students_imports(task, work), _environment_restored():
+        _marker = Marker(task, exercises, public, Shell.fresh(work), send)
+        baseline = Baseline() if may_reuse else None
+        _marker.run()
+    return baseline is not None and baseline.holds() and not psutil.Process().children()
+
+
+def _enter_work_folder(task: Task, work: Path) -> None:
+    """Lay out the student's files, and go to where the notebook lay among them."""
     for name, content in task.helpers.items():
+        path = work / name
         with suppress(OSError, ValueError):  # a name that this system cannot hold
-            (work / name).parent.mkdir(parents=True, exist_ok=True)
-            (work / name).write_bytes(content)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
     os.chdir(work)
     with suppress(OSError, ValueError):
         (work / task.folder).mkdir(parents=True, exist_ok=True)
         os.chdir(work / task.folder)
-    os.environ["TMPDIR"] = tempfile.tempdir = str(work)
-    paths, variables = list(sys.path), dict(os.environ)
-    # The student's files hide no installed package, but they do hide the instructor's files of the same name.
-    installed = [
-        x for x in paths if x.startswith((sys.prefix, sys.base_prefix)) or x.endswith("-packages")
-    ]
-    sys.path[:] = [*installed, "", str(work), *(x for x in paths if x not in installed)]
-    for name in filter(is_users_module, {Path(path).stem for path in task.helpers} - {"__main__"}):
-        sys.modules.pop(name, None)
+
+    # Temporary files then count as output, and are deleted with the rest.
+    os.environ["TMPDIR"] = str(work)
+    tempfile.tempdir = str(work)
+
+
+@contextmanager
+def _students_imports(task: Task, work: Path) -> Iterator[None]:
+    """The student's modules hide the instructor's of the same name, but no installed package."""
+    before = list(sys.path)
+    prefixes = (sys.prefix, sys.base_prefix)
+    installed = [path for path in before if path.startswith(prefixes) or path.endswith("-packages")]
+    others = [path for path in before if path not in installed]
+    sys.path[:] = [*installed, "", str(work), *others]
+
+    for name in {Path(path).stem for path in task.helpers}:
+        if name != "__main__" and is_users_module(name):
+            sys.modules.pop(name, None)
     importlib.invalidate_caches()
-    _marker[:] = [Marker(task, exercises, public, Shell.fresh(work), send)]
-    baseline = Baseline() if again else None
-    _marker[0].run()
-    sys.path[:] = paths
-    os.environ.clear()
-    os.environ.update(variables)
-    for module in parcels.modules_in(work):
-        sys.modules.pop(module.__name__, None)
-    return baseline is not None and baseline.holds() and not psutil.Process().children()
+
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+        for module in parcels.modules_in(work):
+            sys.modules.pop(module.__name__, None)
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
