@@ -25,7 +25,9 @@ def pytest_configure(config):
     if config.getoption("full") is not None:
         # What passed counts only while the code and data stay as they are.
         files = [
-            path for folder in ("rlbook", "notebooks", "data", "tests") for path in book.ROOT.glob(f"{folder}/**/*")
+            path
+            for folder in ("rlbook", "rlbook_tools", "notebooks", "data", "tests")
+            for path in book.ROOT.glob(f"{folder}/**/*")
         ]
         content = b"".join(path.read_bytes() for path in sorted(files) if path.suffix in (".py", ".json"))
         config.stash[STAMP] = book.ROOT / ".full_cache" / hashlib.sha256(content).hexdigest()[:16]

@@ -135,7 +135,7 @@ def table(header, rows):
 
 def meaning(kind, option):
     """The docstring at an option's field."""
-    return inherited_doc(source_of_class(kind.options_type), option)
+    return " ".join(inherited_doc(source_of_class(kind.options_type), option).split())
 
 
 def default_text(value):

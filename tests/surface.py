@@ -40,7 +40,7 @@ INTERNAL = {
     "RewardScaler": {"assign", "including", "scale_for"},
     "Store": {"draw", "filled", "restore", "state"},
     "Stream": {"settings", "to_json"},
-    "Streams": {"forget_batch", "heads", "signals", "unscaled", "update_scalers"},
+    "Streams": {"adopt_pending_scales", "drop_pending_scales", "heads", "signals", "unscaled"},
     "Config": {"agent_class", "seeded", "toml"},
     "Checkpoints": {"newest"},
     "Log": {"flush", "open", "write"},

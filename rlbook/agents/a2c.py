@@ -49,5 +49,5 @@ class A2C(OnPolicyAgent):
             **self.means(batch, entropy=entropy.detach()),
             "grad_norm": grad_norm,
             "explained_variance": self.rewards.explained_variance(value, target),
-            **self.rewards.learn(batch, self.rng),  # nothing, unless `rewards` is given
+            **self.rewards.learn(batch, self.rng),  # by default, only the reward scale
         }

@@ -78,7 +78,7 @@ class DiscreteSAC(OffPolicyAgent):
         target = self._target(sample, alpha)
         value_loss, q, all_q = self._critic_loss(sample, target)
         self.critic_optimizer.minimize(value_loss, lr)
-        self.replay.reprioritize(sample.slot, target - q[0])
+        self.replay.reprioritize(sample.slot, target - q[0])  # one twin's error will do
 
         policy_loss, entropy = self._actor_loss(sample.obs, all_q.amin(0), alpha)
         self.actor_optimizer.minimize(policy_loss, lr)

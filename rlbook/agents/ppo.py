@@ -1,4 +1,7 @@
-"""Proximal policy optimisation (Schulman et al. 2017). Chapter 06 builds it."""
+"""Proximal policy optimisation (Schulman et al. 2017). Chapter 06 builds it.
+
+An option marked `hook` is an equation that you may replace: `rl.PPO(env, policy_loss=my_loss)`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -35,7 +38,9 @@ class PPOOptions(OnPolicyOptions):
     value_clip: Annotated[float, Limit] = math.inf
     """How far a value may move from its old one before its gradient stops."""
     sequence_length: Annotated[int | None, Count] = None
-    """With a memory: the steps that stay together in a minibatch. None is 16 or a little more."""
+    """With a memory: the steps that stay together in a minibatch. None takes the fewest from 16 up
+    that divide the horizon, or else all of it.
+    """
     clip_per_key: bool = False
     """For an action with parts: a ratio and a clip for each, in place of one for the whole."""
     policy_loss: Equation = hook(losses.clipped_surrogate)
@@ -84,7 +89,7 @@ class PPO(OnPolicyAgent):
                 loss = self._loss(rows, clip, entropy_weight)
                 grad_norm = self.optimizer.minimize(loss, lr)
 
-        stream_metrics = self.rewards.learn(batch, self.rng)  # nothing, unless `rewards` is given
+        stream_metrics = self.rewards.learn(batch, self.rng)  # by default, only the reward scale
         return {
             **self._diagnostics(batch, old, clip),
             "grad_norm": grad_norm,
@@ -116,6 +121,7 @@ class PPO(OnPolicyAgent):
         policy, value = self.model(*old.inputs)
         if old.log_prob_by_key is None:
             ratio = (policy.log_prob(old.action) - old.log_prob).exp()
+            # −min(ratio A, clip(ratio, 1 − ε, 1 + ε) A), unless the hook was replaced
             policy_loss = o.policy_loss(ratio, old.advantage, clip)
         else:
             policy_loss = self._policy_loss_by_key(policy, old, clip)
@@ -125,11 +131,12 @@ class PPO(OnPolicyAgent):
         return policy_loss.mean() + o.value_weight * value_loss
 
     def _minibatches(self, old: Rollout) -> Iterator[Rollout]:
-        """One epoch. `minibatches` shuffles a flat tuple, whose fields are named again here."""
+        """One epoch: every row once, in a new order."""
         o = self.options
-        inputs, *others = old
-        for rows in self.minibatches((*inputs, *others), o.minibatch_size, o.sequence_length):
-            yield Rollout(rows[: len(inputs)], *rows[len(inputs) :])
+        count = len(old.inputs)
+        flat = (*old.inputs, *old[1:])  # `minibatches` takes and gives one flat tuple
+        for rows in self.minibatches(flat, o.minibatch_size, o.sequence_length):
+            yield Rollout(rows[:count], *rows[count:])
 
     @torch.no_grad()
     @in_eval_mode

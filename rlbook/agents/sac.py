@@ -30,7 +30,7 @@ VALUE_DRAWS = 128
 
 @dataclass(kw_only=True, frozen=True)
 class SACOptions(OffPolicyOptions):
-    lr: Scheduled = 2e-3
+    lr: Scheduled = 2e-3  # only the default is new: the rule and the meaning are inherited
     tau: Annotated[float, Share] = 0.01
     """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
@@ -83,27 +83,29 @@ class SAC(OffPolicyAgent):
         return u.tanh(), None
 
     def gradient_step(self, sample: Transitions) -> Metrics:
+        """A step for the critics, the actor and α. The sample comes encoded and scaled."""
         o = self.options
         lr = self.now(o.lr)
-        alpha = self.temperature.alpha(self.scaler.scale)
+        alpha = self.temperature.alpha(self.scaler.scale)  # in scaled rewards, as the critics are
         next_noise = normal_like(sample.action, self.rng)
         noise = normal_like(sample.action, self.rng)
 
         value_loss, q, target = self._critic_loss(sample, next_noise, alpha)
         self.critic_optimizer.minimize(value_loss, lr)
-        self.replay.reprioritize(sample.slot, target - q[0])
+        self.replay.reprioritize(sample.slot, target - q[0])  # one twin's error will do
 
         policy_loss, entropy = self._actor_loss(sample.obs, noise, alpha)
-        self.actor_optimizer.minimize(policy_loss, lr)
+        self.actor_optimizer.minimize(policy_loss, lr)  # this moves the actor's weights alone
 
-        if o.alpha is None:  # α falls while the entropy is above its target, and rises below it
+        if o.alpha is None:
+            # ln α's gradient is entropy − target, so α falls while the entropy is above its target.
             self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
             "value_loss": value_loss,
             "q": self.in_reward_units(q).mean(),
             "entropy": entropy,
-            "alpha": alpha * self.scaler.scale,
+            "alpha": alpha * self.scaler.scale,  # in the env's reward units
         }
 
     def _critic_loss(
@@ -115,6 +117,7 @@ class SAC(OffPolicyAgent):
             next_action, log_prob = self._action(sample.next_obs, noise)
             next_q = self.target_critics(sample.next_obs, next_action).amin(0)  # the lower twin
             next_value = o.soft_value(next_q, log_prob, alpha)
+            # r + discount V(s'), where the discount is γ, or 0 if the episode terminated
             target = o.td_target(sample.reward, next_value, sample.discount)
 
         q = self.critics(sample.obs, sample.action)
@@ -123,7 +126,7 @@ class SAC(OffPolicyAgent):
     def _actor_loss(self, features: Tensor, noise: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
         """−(Q − α log π) for fresh actions, and the policy's entropy as those actions show it."""
         action, log_prob = self._action(features, noise)
-        q = self.critics(features, action).min(0).values
+        q = self.critics(features, action).min(0).values  # as amin, with a cheaper gradient
         loss = -self.options.soft_value(q, log_prob, alpha).mean()
         return loss, -log_prob.detach().mean()
 
@@ -144,7 +147,10 @@ class SAC(OffPolicyAgent):
     @torch.no_grad()
     @in_eval_mode
     def value(self, obs: Tree) -> Tensor:
-        """The soft value, E[Q − α log π]. It is a mean over draws that are the same each time."""
+        """The soft value, E[Q − α log π]. It is a mean over draws that are the same each time.
+
+        It uses no hook, so that it works on an agent that was loaded without them.
+        """
         features = self.encode(obs)
         policy = self.gaussian(features)
         noise = distributions.even_normals(VALUE_DRAWS, self.spaces.n_actions).to(self.device)

@@ -81,7 +81,7 @@ class TD3(OffPolicyAgent):
 
         value_loss, q, target = self._critic_loss(sample, normal)
         self.critic_optimizer.minimize(value_loss, lr)
-        self.replay.reprioritize(sample.slot, target - q[0])
+        self.replay.reprioritize(sample.slot, target - q[0])  # one twin's error will do
 
         self.critic_steps.add_(1)
         if self.critic_steps.item() % o.policy_delay == 0:

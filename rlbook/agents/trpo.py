@@ -66,7 +66,7 @@ class TRPO(OnPolicyAgent):
             "value_loss": 0.5 * (value - target).square().mean(),
             "value_grad_norm": value_grad_norm,
             "explained_variance": self.rewards.explained_variance(value, target),
-            **self.rewards.learn(batch, self.rng),  # nothing, unless `rewards` is given
+            **self.rewards.learn(batch, self.rng),  # by default, only the reward scale
         }
 
     def step_policy(self, features: Tensor, action: Tree, advantage: Tensor) -> Metrics:

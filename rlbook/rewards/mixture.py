@@ -107,7 +107,7 @@ class Streams(nn.Module):
 
         A stream's metrics and its mean raw reward are recorded as "NAME/...".
         """
-        self.update_scalers()
+        self.adopt_pending_scales()
         metrics: dict[str, Tensor | float] = {}
         for name, stream in self.named.items():
             for key, value in stream.learn(batch, rng).items():
@@ -122,15 +122,15 @@ class Streams(nn.Module):
             self._columns(value.detach())[0], self._columns(target)[0]
         )
 
-    def forget_batch(self) -> None:
+    def drop_pending_scales(self) -> None:
         """Drop the statistics of the latest call of `signals`, so that no scaler adopts them."""
         self._statistics = {}
 
-    def update_scalers(self) -> None:
+    def adopt_pending_scales(self) -> None:
         """Add the batch that `signals` was last given to the scalers' statistics, once."""
         for name, statistics in self._statistics.items():
             self._scaler(name).assign(statistics)
-        self.forget_batch()
+        self.drop_pending_scales()
 
     def unscaled(self, value: Tensor) -> dict[str, Tensor]:
         """The critic's output by stream, each in the units of its own reward."""

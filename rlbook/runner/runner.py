@@ -53,7 +53,7 @@ class Runner:
         self.seed = seeding.resolve(seed)
         self._copies = copies_of(env, self.spaces)
         self.n = self._copies.n
-        self.packing = self._copies.packing
+        self.packing = self._copies.packing  # turns the env's observations into tensors
         self.steps = 0
         self.episodes: list[EpisodeEnd] = []
         self.outside_uses = 0
@@ -69,9 +69,10 @@ class Runner:
     ) -> Batch:
         """The next `horizon` steps of every copy, as a Batch [horizon, n].
 
-        In a vector env that spends a step on each reset, some copies get ahead. Their extra rows
-        are dropped, since the policy may change before the next call. With `off_policy`, the next
-        call starts with them.
+        Some vector envs cannot reset one copy on request, and spend that copy's next step on it:
+        gymnasium's next-step autoreset. There the copies drift apart. The extra rows of those that
+        get ahead are dropped, since the policy may change before the next call. With `off_policy`,
+        the next call starts with them.
         """
         horizon = whole_number("horizon", horizon)
         with self._resumed(), torch.no_grad():
@@ -99,7 +100,7 @@ class Runner:
         return self._record(choice, outcome, following)
 
     def _act(self, act: Act, explore: bool) -> Choice:
-        """Ask the policy. Copies go in and come out, in case it works on its tensors in place."""
+        """Ask the policy. Its inputs and outputs are cloned, in case it changes them in place."""
         obs = self.packing.tensors(self._now.obs.copy())
         result = act(obs, _clone(self._now.memory), explore=explore)
         if not isinstance(result, tuple) or len(result) not in (2, 3):
@@ -117,7 +118,7 @@ class Runner:
         self.steps += self.n
         self._total += outcome.reward
         self._length += 1
-        if outcome.idle is not None:
+        if outcome.idle is not None:  # under next-step autoreset: the copies that only reset
             self._uncount(outcome.idle)
 
         self._require_finite(outcome.next_obs)

@@ -43,7 +43,8 @@ def by_label() -> dict[str, type]:
     queue: deque[type] = deque([object])
     while queue:
         # `base.__subclasses__()` would fail where the base is `type` itself.
-        for kind in type.__subclasses__(queue.popleft()):
+        subclasses: list[type] = type.__subclasses__(queue.popleft())
+        for kind in subclasses:
             if id(kind) not in seen:
                 seen.add(id(kind))
                 found[values.label_of(kind)] = kind

@@ -202,9 +202,10 @@ class Decoder:
         fits = present.shape == array.shape and present.dtype == array.dtype
         if not (fits and id(present) in self.shared_arrays and self._claim(present)):
             return array
-        fill: Callable[..., object]
-        fill = present.data.copy_ if isinstance(present, Tensor) else partial(np.copyto, present)
-        self.changes.append(partial(fill, array))
+        if isinstance(present, Tensor):
+            self.changes.append(partial(present.data.copy_, torch.as_tensor(array)))
+        else:
+            self.changes.append(partial(np.copyto, present, array))
         return present
 
     def _generator(self, node: Node, present: object, path: str) -> values.RandomGenerator:
@@ -293,13 +294,14 @@ class Decoder:
         be a default that other agents share, so it is never written to.
         """
         kind = type(made)
-        if kind not in (list, dict, set, deque) or type(present) is not kind or present:
+        is_container = kind in (list, dict, set, deque)
+        if not is_container or type(present) is not kind or len(present):
             return made
-        if kind is deque and present.maxlen != made.maxlen:
+        if isinstance(made, deque) and present.maxlen != made.maxlen:
             return made
         if node["id"] in self.referred_to or not self._claim(present):
             return made
-        add_all = present.update if kind in (dict, set) else present.extend
+        add_all = present.update if isinstance(made, dict | set) else present.extend
         self.changes.append(partial(add_all, made))
         self.made[node["id"]] = present
         return present

@@ -21,10 +21,12 @@ def describe(agent: Agent) -> dict[str, Any] | None:
 
 def rebuild(agent: Agent, described: dict[str, Any], options: dict[str, object]) -> None:
     """Give a new agent the replay that `describe` saw. Options that `load` was given come first."""
-    settings = {name: options.get(name, x) for name, x in described.items() if name in SETTINGS}
+    settings: dict[str, Any] = {
+        name: options.get(name, x) for name, x in described.items() if name in SETTINGS
+    }
     kind = described["kind"]
     if kind in KINDS:
-        agent.replay = KINDS[kind](**settings)  # type: ignore[assignment]
+        agent.replay = KINDS[kind](**settings)
         return
     warnings.warn(
         f"This agent was saved with a replay of your own, {kind}, and a checkpoint holds no code. "

@@ -1,6 +1,7 @@
 """The marks as a file that Canvas or Moodle imports, made from the export given as the roster."""
 
 import math
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from rlbook_tools.grader.grades import ABSENT, Grades, Result
@@ -25,7 +26,7 @@ MOODLE = {*FIRST, *LAST, "id_number", "username", "email_address"}
 WORKSHEET_NEEDS = {"identifier", "grade", "last_modified_(grade)"}
 WORKSHEET = ("identifier", "full_name", "grade", "maximum_grade", "last_modified_(grade)")
 
-Row = list[str | float]
+Row = list[str | float | Decimal]
 Totals = dict[Person, float]
 
 

@@ -92,7 +92,7 @@ def _with_decimal_point(cell: str, table: Table) -> str:
     number = table.number(cell)
     if number is None or "," not in cell:
         return cell
-    return f"{number:g}"
+    return f"{number:.15g}"
 
 
 def _take_typed_total(result: Result, typed: float | None) -> None:

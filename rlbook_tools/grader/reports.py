@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+from decimal import Decimal
 from pathlib import Path
 
 import jinja2
@@ -114,20 +115,20 @@ def _merged_rows(grades: Grades, earlier: Earlier) -> list[Row]:
 
 def _updated(old_row: Row, columns: list[str], grades: Grades, result: Result) -> Row:
     """The row with the result in rlbook's columns. The instructor's own columns stay."""
-    new_cells: dict[str, str | float] = {}
+    new_cells: dict[str, str | float | Decimal] = {}
     for name, cell in zip(_header(grades), _row(grades, result), strict=True):
         new_cells.setdefault(key(name), cell)  # an exercise may be called "total" too
     return [new_cells.get(key(name), old) for name, old in zip(columns, old_row, strict=True)]
 
 
-def _as_typed(cell: str) -> str | float:
+def _as_typed(cell: str) -> str | float | Decimal:
     """A cell that was read back. A penalty such as -2 is a number, or it would be escaped."""
     text = from_text(cell)
-    return float(text) if re.fullmatch(r"-\d+(\.\d+)?", text) else text
+    return Decimal(text) if re.fullmatch(r"-\d+(\.\d+)?", text) else text
 
 
 def _csv(rows: list[Row], unescaped: tuple[str, ...] = ()) -> str:
-    def formatted(cell: str | float) -> str:
+    def formatted(cell: str | float | Decimal) -> str:
         if not isinstance(cell, str):
             return f"{cell:g}"
         if cell in unescaped:

@@ -130,7 +130,7 @@ def test_a_notebook_is_kept_recalled_graded_and_runs(stored):
     (path,) = stored.glob("*.ipynb")
     before = path.read_bytes()
     grades = grade(path, write.CHAPTER, stored / "marks")
-    assert grades.results[0].total == grades.most > 0
+    assert grades.results[0].total == grades.max_points > 0
     assert inspect.isfunction(rl.recall("gae", stored))
     builder.execute(nbformat.read(path, 4), "quick")
     assert main(["start", str(stored), "--no-launch"]) == 0 and path.read_bytes() == before

@@ -55,7 +55,7 @@ def test_the_example_private_exercises_grade(tmp_path):
     answer = "def squared_td_error(target, value):\n    return (value - target.detach()).square()"
     (tmp_path / "one.ipynb").write_bytes(notebook([*cells(), answer]))
     grades = grade(tmp_path / "one.ipynb", "04", tmp_path / "out", private=[tmp_path / "private.py"])
-    assert grades.results[0].total == grades.most == 9
+    assert grades.results[0].total == grades.max_points == 9
 
 
 def test_the_example_with_options_of_its_own_trains_and_refuses():

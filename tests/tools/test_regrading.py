@@ -54,6 +54,13 @@ def test_late_work_is_added_and_every_edit_stays(whole, out):
     assert record.read(out).grades.seed == 5
 
 
+@pytest.mark.parametrize(("typed", "kept"), [("-1234567.25", "-1234567.25"), ("1234,5678", "1234.5678")])
+def test_a_number_that_the_instructor_typed_keeps_its_digits(typed, kept, out):
+    table = out / "grades.csv"
+    table.write_text(table.read_text("cp1252").replace("kind", typed), "cp1252")
+    assert graded("late", out, "--roster=roster.csv", "--add")["bob"]["note"] == kept
+
+
 def test_changed_work_is_marked_anew(out, capsys):
     rows = graded(written(Path("late"), {"bob.ipynb": GOOD}), out, "--roster=roster.csv", "--add")
     assert (rows["bob"]["total"], rows["bob"]["note"]) == ("1", "kind") and "earlier 0.5" in capsys.readouterr().out

@@ -85,12 +85,13 @@ class OffPolicyAgent(Agent):
     def store(self, batch: Batch) -> None:
         """Add a batch to the replay, as the env gave it, and its rewards to their scale."""
         self.replay.add(batch)
+
+        # This list usually has just the one item. But when `rl.train` undoes a failed update, the
+        # scaler goes back and the replay does not. That update's rewards are then still listed.
         self._uncounted.append(self._reward_of(batch))
         for reward in self._uncounted:
             self.scaler.update(reward)
-        # If this update fails, the scaler is rolled back but the replay keeps its rows. The
-        # rollback also brings the old list back, so the next update counts them again.
-        self._uncounted = []
+        self._uncounted = []  # a new list, so that the old one can be put back
 
     def learn(self, gradient_steps: int) -> Metrics:
         """Take gradient steps on samples from the replay, and return the last one's metrics."""
@@ -123,9 +124,10 @@ class OffPolicyAgent(Agent):
 
     @property
     def warming_up(self) -> bool:
-        """Whether it has learned nothing yet, so that uniform actions explore best.
+        """Whether it should still act at random, because it has learned nothing yet.
 
-        An agent that was loaded without its replay must fill one again, but acts by its policy.
+        This agrees with `warmup_left`, except in an agent that was loaded without its replay. That
+        one must fill a replay again before it learns, but has a policy to fill it with.
         """
         return self.seen < self.options.warmup
 

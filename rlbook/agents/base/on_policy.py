@@ -27,8 +27,11 @@ SHORTEST_RUN = 16  # steps that a recurrent model's gradient reaches back, at le
 class OnPolicyAgent(Agent):
     """Write `update`. `self.model(*self.inputs(batch))` gives the policy and values of a batch.
 
-    By default the model is two MLPs, and `self.rewards` only scales the env's reward. Options add
-    images, memory and more rewards behind the same methods, so that no `update` needs a branch.
+    By default the model is two MLPs, the actor and the critic. Options add images, memory and more
+    rewards behind the same methods, so that no `update` needs a branch.
+
+    `self.rewards` holds the reward streams. A stream is one source of reward, with an output of the
+    critic to itself. By default the only one is the env's reward, divided by a running scale.
     """
 
     options_type = OnPolicyOptions
@@ -56,9 +59,11 @@ class OnPolicyAgent(Agent):
         return action, memory
 
     def train_on(self, batch: Batch) -> Metrics:
-        self.rewards.forget_batch()
+        # `signals` works out the reward scale with this batch counted, but leaves it pending. It is
+        # adopted here, once, however often the update or anyone before it called `signals`.
+        self.rewards.drop_pending_scales()
         metrics = super().train_on(batch)
-        self.rewards.update_scalers()  # unless `update` has, by calling `rewards.learn`
+        self.rewards.adopt_pending_scales()
         return metrics
 
     # The parts of an update
@@ -72,23 +77,20 @@ class OnPolicyAgent(Agent):
 
     @torch.no_grad()
     def advantages(self, batch: Batch, inputs: tuple, value: Tensor) -> tuple[Tensor, Tensor]:
-        """The advantage of each step [T, B], and the critic's target: its value plus that."""
+        """The advantage of each step [T, B], by GAE, and the critic's target: the value plus it."""
+        estimate = self.options.advantage  # estimators.gae, unless it was replaced
         lam = self.now(self.options.lam)
-        by_stream = [
-            self.options.advantage(reward, stream_value, next_value, discount, last, lam)
-            for reward, stream_value, next_value, discount, last in self.signals(
-                batch, inputs, value
-            )
-        ]
-        # With the env's reward as the only stream, both of these are its advantage.
-        weighted_sum, by_head = self.rewards.mix(by_stream, self.steps)
-        return weighted_sum, value + by_head
+        by_stream = [estimate(*signal, lam) for signal in self.signals(batch, inputs, value)]
+        # With the env's reward as the only stream, both of these are simply its advantage.
+        for_policy, for_critic = self.rewards.mix(by_stream, self.steps)
+        return for_policy, value + for_critic
 
     @torch.no_grad()
     def signals(self, batch: Batch, inputs: tuple, value: Tensor) -> list[Signal]:
         """For each reward stream, `(reward, value, next_value, discount, last)`, each [T, B].
 
-        By default there is one, with the env's reward, scaled. Calling this changes no scale.
+        `discount` is γ, or 0 where the episode terminated. `last` marks any episode's end, also at
+        a time limit. The rewards come scaled, but calling this moves no scale.
         """
 
         def start_value(obs: Tree) -> Tensor:

@@ -86,7 +86,8 @@ def _settings() -> list[object]:
         torch.is_anomaly_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch.get_float32_matmul_precision(),
-        repr(vars(torch._tensor_str.PRINT_OPTS)),  # torch has no get_printoptions
+        # torch has no get_printoptions, so see how it prints a short tensor and a long one.
+        [repr(torch.linspace(0, 1 / 3, size, device="cpu")) for size in (30, 1001)],
         np.geterr(),
         np.get_printoptions(),
         [rule for rule in warnings.filters if rule[0] == "error"],
