@@ -15,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 import rlbook as rl
+from rlbook.training.continuity import resume_on
 
 SEEDS = range(3)
 
@@ -55,7 +56,7 @@ def compare(first: Callable[[], Any], steps: int, second: Callable[[], Any], **o
         for name, each in arms.items():
             env = second()
             if name.startswith("at most"):
-                rl.training.continuity.resume_on(each, env)  # so that training sets no bound of its own
+                resume_on(each, env)  # so that training sets no bound of its own
             rl.train(each, env, 20_000, progress=False)
             returns.setdefault(name, []).append(rl.evaluate(each, env, 100, seed=seed).mean)
     for name, scores in returns.items():

@@ -16,60 +16,69 @@ from rlbook import (
     batch,
     distributions,
     envs,
-    episodes,
     estimators,
     exploration,
     losses,
-    nets,
     normalizers,
     planning,
-    replay,
-    rewards,
     rules,
     schedules,
     tabular,
     trees,
     trust_region,
 )
-from rlbook.agents import (
-    A2C,
-    ACER,
-    BC,
-    DDPG,
-    DQN,
-    MPC,
-    PPO,
-    REINFORCE,
-    SAC,
-    TD3,
-    TRPO,
-    DiscreteSAC,
-    RandomAgent,
-)
-from rlbook.agents.base.agent import Agent
-from rlbook.agents.base.hooks import hook
-from rlbook.agents.base.off_policy import OffPolicyAgent
-from rlbook.agents.base.on_policy import OnPolicyAgent
-from rlbook.agents.base.options import Options
-from rlbook.agents.base.q_learning import QLearningAgent
 from rlbook.batch import Batch
 from rlbook.envs import make
-from rlbook.episodes import Episodes, read_episodes
 from rlbook.history import History, Series
-from rlbook.runner import Runner
-from rlbook.training.checkpoint import load, save
-from rlbook.training.demonstrate import demonstrate
-from rlbook.training.evaluate import Evaluation, evaluate
-from rlbook.training.fit import fit
-from rlbook.training.loop import train
 
-if TYPE_CHECKING:
-    from rlbook import course, diagnosis, logs, plots, records, runs, studies, widgets
+if TYPE_CHECKING:  # for editors and type checkers, what `_ON_FIRST_USE` gives
+    from rlbook import (
+        course,
+        diagnosis,
+        episodes,
+        logs,
+        nets,
+        plots,
+        records,
+        replay,
+        rewards,
+        runs,
+        studies,
+        widgets,
+    )
+    from rlbook.agents import (
+        A2C,
+        ACER,
+        BC,
+        DDPG,
+        DQN,
+        MPC,
+        PPO,
+        REINFORCE,
+        SAC,
+        TD3,
+        TRPO,
+        DiscreteSAC,
+        RandomAgent,
+    )
+    from rlbook.agents.base.agent import Agent
+    from rlbook.agents.base.hooks import hook
+    from rlbook.agents.base.off_policy import OffPolicyAgent
+    from rlbook.agents.base.on_policy import OnPolicyAgent
+    from rlbook.agents.base.options import Options
+    from rlbook.agents.base.q_learning import QLearningAgent
     from rlbook.course import borrow, check, hint, recall
     from rlbook.diagnosis import check_env, diagnose, probe
+    from rlbook.episodes import Episodes, read_episodes
     from rlbook.logs import read_history
+    from rlbook.runner import Runner
     from rlbook.runs import run
     from rlbook.studies import Study, study
+    from rlbook.training.checkpoint import load, save
+    from rlbook.training.demonstrate import demonstrate
+    from rlbook.training.evaluate import Evaluation, evaluate
+    from rlbook.training.fit import fit
+    from rlbook.training.loop import train
     from rlbook.widgets import play, slider
 
 __version__ = "1.1.0"
@@ -148,25 +157,43 @@ __all__ = [
     "widgets",
 ]
 
-# By module, the names that it adds. Each is loaded on first use, so that a script which only trains
-# an agent never waits for matplotlib or IPython.
-_LAZY = {
-    "course": ("borrow", "check", "hint", "recall"),
-    "diagnosis": ("check_env", "diagnose", "probe"),
-    "logs": ("read_history",),
-    "plots": (),
-    "records": (),
-    "runs": ("run",),
-    "studies": ("Study", "study"),
-    "widgets": ("play", "slider"),
+# Importing rlbook loads its core: the equations and the envs. Each of these modules is loaded when
+# it or one of its names is first used, so a script that only trains never waits for matplotlib.
+_ON_FIRST_USE = {
+    "agents": "A2C ACER BC DDPG DQN DiscreteSAC MPC PPO REINFORCE RandomAgent SAC TD3 TRPO",
+    "agents.base.agent": "Agent",
+    "agents.base.hooks": "hook",
+    "agents.base.off_policy": "OffPolicyAgent",
+    "agents.base.on_policy": "OnPolicyAgent",
+    "agents.base.options": "Options",
+    "agents.base.q_learning": "QLearningAgent",
+    "course": "borrow check hint recall",
+    "diagnosis": "check_env diagnose probe",
+    "episodes": "Episodes read_episodes",
+    "logs": "read_history",
+    "nets": "",
+    "plots": "",
+    "records": "",
+    "replay": "",
+    "rewards": "",
+    "runner": "Runner",
+    "runs": "run",
+    "studies": "Study study",
+    "training.checkpoint": "load save",
+    "training.demonstrate": "demonstrate",
+    "training.evaluate": "Evaluation evaluate",
+    "training.fit": "fit",
+    "training.loop": "train",
+    "widgets": "play slider",
 }
+_MODULE_OF = {name: module for module, names in _ON_FIRST_USE.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _LAZY.items():
-        if name == module or name in names:
-            loaded = import_module(f"rlbook.{module}")
-            return loaded if name == module else getattr(loaded, name)
+    if name in _ON_FIRST_USE:
+        return import_module(f"rlbook.{name}")
+    if name in _MODULE_OF:
+        return getattr(import_module(f"rlbook.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'rlbook' has no attribute {name!r}")
 
 

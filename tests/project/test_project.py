@@ -29,9 +29,14 @@ def test_importing_loads_no_notebook_tools():
 
 
 def test_importing_loads_the_core_alone():
-    loaded = python("-c", "import sys, rlbook; print(*sys.modules)").split()
-    later = ("course", "diagnosis", "logs", "plots", "records", "runs", "studies", "widgets", "envs.tasks.")
-    assert not [name for name in loaded if name.startswith(("rlbook_tools", *(f"rlbook.{x}" for x in later)))]
+    def parts_after(code):
+        loaded = python("-c", f"import sys, rlbook as rl; {code}; print(*sys.modules)").split()
+        assert not [name for name in loaded if name.startswith(("rlbook_tools", "rlbook.envs.tasks."))]
+        return {name.split(".")[1] for name in loaded if name.startswith("rlbook.")}
+
+    lab = {"course", "diagnosis", "logs", "plots", "records", "runs", "studies", "widgets"}
+    assert not parts_after("pass") & {*lab, "agents", "nets", "runner", "training"}
+    assert not parts_after("rl.train, rl.PPO, rl.evaluate, rl.save") & lab
 
 
 def test_a_first_check_does_not_wait_for_scipy():
