@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-
 from rlbook.course.exercise import Case, Exercise
 
 

@@ -9,10 +9,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
-from torch import Tensor
-
 from rlbook.course.exercise import Answer, Case, Exercise
 from rlbook.envs import Counter, make
+from torch import Tensor
 
 from .cases import column, endings, floats
 

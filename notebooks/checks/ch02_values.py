@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import tabular
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import floats
 

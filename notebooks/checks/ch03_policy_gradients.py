@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators, losses
 from rlbook.course.exercise import Case, Exercise
 from rlbook.distributions import HALF_LOG_2PI, Categorical, Gaussian
 from rlbook.estimators import discounted_sum
+from torch import Tensor
 
 from .cases import column, endings, floats
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators
 from rlbook.course.exercise import Case, Exercise
 from rlbook.estimators import discounted_sum
+from torch import Tensor
 
 from .cases import column, endings, floats
 

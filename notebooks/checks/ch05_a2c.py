@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators, losses
 from rlbook.course.exercise import Case, Exercise
 from rlbook.distributions import Categorical
+from torch import Tensor
 
 from .cases import column, floats
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
-
 from rlbook import losses, normalizers
 from rlbook.course.exercise import Answer, Case, Exercise
+from torch import Generator, Tensor
 
 from .cases import floats
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import trust_region
 from rlbook.course.exercise import Answer, Case, Exercise
 from rlbook.distributions import Categorical
 from rlbook.trust_region import Product, flat_gradient, set_weights
+from torch import Tensor
 
 from .cases import floats
 

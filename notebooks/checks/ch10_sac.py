@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
-from torch.nn.functional import softplus
-
 from rlbook import distributions, estimators, losses
 from rlbook.course.exercise import Case, Exercise
+from torch import Generator, Tensor
+from torch.nn.functional import softplus
 
 from .cases import floats
 

@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators, exploration, losses, trust_region
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import column, endings, floats
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import column, floats
 

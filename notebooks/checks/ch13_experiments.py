@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import studies
 from rlbook.course.exercise import Answer, Case, Exercise
+from torch import Tensor
 
 from .cases import floats
 

@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
-
 from rlbook.course.exercise import Answer, Case, Exercise
 from rlbook.envs.tasks import autoscaling
 from rlbook.envs.tasks.autoscaling import ADD, KEEP, MOST, REMOVE, ROOM

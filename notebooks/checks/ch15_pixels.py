@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-
 from rlbook.course.exercise import Answer, Case, Exercise
+from torch import Tensor, nn
 
 from .cases import floats
 

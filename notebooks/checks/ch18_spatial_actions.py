@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import conv2d
-
 from rlbook.course.exercise import Answer, Case, Exercise
 from rlbook.distributions import Categorical
 from rlbook.nets import spatial
+from torch import Tensor
+from torch.nn.functional import conv2d
 
 from .cases import floats
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators, exploration, tabular
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import endings, floats
 

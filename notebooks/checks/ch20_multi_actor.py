@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import losses
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import column, floats
 

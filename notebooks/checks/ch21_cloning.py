@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import losses
 from rlbook.course.exercise import Case, Exercise
+from torch import Tensor
 
 from .cases import column, floats
 

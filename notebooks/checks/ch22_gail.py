@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from torch import Tensor
-from torch.nn.functional import softplus
-
 from rlbook.course.exercise import Answer, Case, Exercise
 from rlbook.envs import Spaces
 from rlbook.episodes import Episode, Episodes
 from rlbook.rewards import Discriminator
+from torch import Tensor
+from torch.nn.functional import softplus
 
 from .cases import floats
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from rlbook.course.exercise import Case, Exercise
 from torch import Tensor
 from torch.distributions import Categorical, MixtureSameFamily, Normal, kl_divergence
-
-from rlbook.course.exercise import Case, Exercise
 
 from .cases import floats
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-
 from rlbook.course.exercise import Case, Exercise
 from rlbook.nets import MLP
+from torch import Tensor, nn
 
 from .cases import floats
 

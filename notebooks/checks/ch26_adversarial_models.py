@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook import estimators
 from rlbook.course.exercise import Case, Exercise
 from rlbook.trust_region import conjugate_gradients, flat_gradient
+from torch import Tensor
 
 from .cases import column, floats
 

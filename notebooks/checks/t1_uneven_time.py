@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from rlbook.course.exercise import Case, Exercise
 from rlbook.estimators import discounted_sum
+from torch import Tensor
 
 from .cases import column, endings, floats
 

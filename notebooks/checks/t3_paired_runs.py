@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
-
 from rlbook.course.exercise import Case, Exercise
 
 Interval = tuple[np.ndarray, np.ndarray]

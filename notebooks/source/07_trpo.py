@@ -26,7 +26,6 @@ budget = rl.course.default_budget()  # "full", or "quick" to run every cell in a
 # %%
 import numpy as np
 import torch
-
 from rlbook.trust_region import flat_gradient, set_weights
 
 chapter = rl.course.Budget(budget)

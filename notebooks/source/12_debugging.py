@@ -25,7 +25,6 @@ budget = rl.course.default_budget()  # "full", or "quick" to run every cell in a
 from dataclasses import replace
 
 import torch
-
 from rlbook.distributions import Categorical
 from rlbook.estimators import gae, standardize
 from rlbook.exploration import epsilon_mix

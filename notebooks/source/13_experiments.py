@@ -27,7 +27,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-
 from rlbook.studies import welch
 
 chapter = rl.course.Budget(budget)

@@ -27,7 +27,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.wrappers.utils import RunningMeanStd
-
 from rlbook.envs.tasks.lane import Lane, driver
 from rlbook.schedules import Linear
 

@@ -29,7 +29,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from matplotlib.colors import LogNorm
-
 from rlbook.envs.tasks.rooms import Rooms
 from rlbook.normalizers import RunningMoments
 from rlbook.rewards import EnvReward, Stream

@@ -26,7 +26,6 @@ import io
 
 import torch
 from PIL import Image
-
 from rlbook.envs.tasks.goal_and_fire import GoalAndFire
 from rlbook.exploration import epsilon_mix
 from rlbook.schedules import Linear

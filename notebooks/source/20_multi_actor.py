@@ -29,7 +29,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Dict, Discrete
-
 from rlbook.envs import Actor, Move
 from rlbook.envs.tasks.cutting import CATALOGUE, SHEETS, offcuts
 from rlbook.schedules import Linear

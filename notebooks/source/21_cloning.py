@@ -31,7 +31,6 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-
 from rlbook.envs.tasks.lane import Lane, driver
 from rlbook.episodes import Episode, Episodes
 from rlbook.schedules import Linear

@@ -30,11 +30,10 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from PIL import Image, ImageDraw
-from torch.nn.functional import pad, softplus
-
 from rlbook.batch import minibatches
 from rlbook.normalizers import RunningMoments
 from rlbook.schedules import Linear
+from torch.nn.functional import pad, softplus
 
 chapter = rl.course.Budget(budget)
 

@@ -26,9 +26,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
-
 from rlbook.schedules import Linear
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 chapter = rl.course.Budget(budget)
 torch.set_num_threads(1)  # the fastest, for networks this small

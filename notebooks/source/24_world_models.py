@@ -32,10 +32,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
-
 from rlbook.envs.tasks.lane import driver
 from rlbook.schedules import Linear
+from torch import nn
 
 chapter = rl.course.Budget(budget)
 

@@ -27,10 +27,9 @@ import dataclasses
 import math
 
 import torch
-from torch import nn
-
 from rlbook.envs.tasks.reacher import GAP, NEAR, PIXEL, TIP, VIEW
 from rlbook.schedules import Linear
+from torch import nn
 
 chapter = rl.course.Budget(budget)
 

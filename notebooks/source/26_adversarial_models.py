@@ -24,7 +24,6 @@ budget = rl.course.default_budget()  # "full", or "quick" to run every cell in a
 import gymnasium as gym
 import numpy as np
 import torch
-
 from rlbook.schedules import Linear
 from rlbook.trust_region import flat_gradient
 

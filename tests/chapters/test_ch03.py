@@ -8,10 +8,9 @@ from torch.testing import assert_close
 
 import rlbook as rl
 from rlbook.course import examine, stored
+from rlbook.course.book_checks.cases import column
 from rlbook.course.exercise import find
 from rlbook.course.notebooks import from_chapter
-
-from .cases import column
 
 GAMMA = 0.9
 ROOM = {"layout": ["S..", "..G"], "step_reward": -1.0}

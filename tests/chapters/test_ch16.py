@@ -5,10 +5,9 @@ from helpers import close
 
 import rlbook as rl
 from rlbook.course import stored
+from rlbook.course.book_checks.cases import column
 from rlbook.course.notebooks import from_chapter
 from rlbook.envs.tasks.rooms import Rooms
-
-from .cases import column
 
 
 def own(name):
