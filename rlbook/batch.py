@@ -130,8 +130,10 @@ def minibatches(
     def pieces_of_tree(tree: Tree) -> Iterable[Tree]:
         if isinstance(tree, Tensor):
             return pieces(tree)
-        lists = tree_map(pieces, tree)
         count = math.ceil(len(order) / per_minibatch)
+        if tree is None:
+            return [None] * count
+        lists = tree_map(pieces, tree)
         return [tree_map(itemgetter(index), lists) for index in range(count)]
 
     return zip(*map(pieces_of_tree, data), strict=True)

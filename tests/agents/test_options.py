@@ -41,7 +41,6 @@ def test_an_option_is_judged_by_its_own_rule_and_by_no_other_agents():
 @pytest.mark.parametrize(
     "wrong",
     [{"mix": 2}, {"mix": Linear(0, 2, 9)}, {"heads": 0}, {"kind": "sum"}, {"horizon": 0}, {"td_target": lambda x: x}],
-    ids=str,
 )
 def test_a_users_rules_are_enforced_and_a_new_default_keeps_the_old_rule(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
