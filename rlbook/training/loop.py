@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
-from rlbook._utils import ranks, seeding
+from rlbook._utils import allocator, ranks, seeding
 from rlbook._utils.checks import whole_number
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.on_policy import OnPolicyAgent
@@ -59,6 +59,7 @@ def train(
         watchers = []
         progress = False
 
+    allocator.keep_freed_memory()
     trainer = Trainer(agent, runner_for(agent, env, group.seed), group)
     preflight.warn_of_warmup(agent, steps, trainer.runner.n)
     has_own_watchers = not all(map(is_library, watchers))

@@ -27,9 +27,9 @@ class Baseline:
 
     def holds(self) -> bool:
         """Whether the process is still as it was."""
-        if _settings() != self.settings:
-            return False
-        return not any(_is_patched(before, vars(owner)) for owner, before in self.attributes)
+        if any(_is_patched(before, vars(owner)) for owner, before in self.attributes):
+            return False  # first, since reading the settings calls functions that may be patched
+        return _settings() == self.settings
 
 
 def _patchable() -> list[object]:
