@@ -14,13 +14,15 @@ from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
-from rlbook.rules import NonNegative, Share
+from rlbook.rules import NonNegative, Positive, Share
 from rlbook.schedules import Scheduled
 from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class DDPGOptions(OffPolicyOptions):
+    critic_lr: Annotated[Scheduled | None, Positive] = None
+    """The critics' own learning rate. None is `lr`."""
     tau: Annotated[float, Share] = 0.01
     """τ: the share of each target network that is replaced when it moves."""
     noise: Literal["gaussian", "ou"] = "gaussian"
@@ -75,9 +77,10 @@ class DDPG(OffPolicyAgent):
     def gradient_step(self, sample: Transitions) -> Metrics:
         o = self.options
         lr = self.now(o.lr)
+        critic_lr = lr if o.critic_lr is None else self.now(o.critic_lr)
 
         value_loss, q, target = self._critic_loss(sample)
-        self.critic_optimizer.minimize(value_loss, lr)
+        self.critic_optimizer.minimize(value_loss, critic_lr)
         self.replay.reprioritize(sample.slot, target - q)
 
         self.actor_optimizer.minimize(self._actor_loss(sample.obs), lr)

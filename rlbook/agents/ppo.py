@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rlbook import losses
+from rlbook._utils import ranks
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.agents.base.on_policy_options import OnPolicyOptions
@@ -37,6 +38,8 @@ class PPOOptions(OnPolicyOptions):
     """ε: how far a probability ratio may move from 1 before its gradient stops."""
     value_clip: Annotated[float, Limit] = math.inf
     """How far a value may move from its old one before its gradient stops."""
+    target_kl: Annotated[float | None, Positive] = None
+    """Stop an update after the epoch that takes its KL above this. None runs all epochs."""
     sequence_length: Annotated[int | None, Count] = None
     """With a memory: the steps that stay together in a minibatch. None takes the fewest from 16 up
     that divide the horizon, or else all of it.
@@ -88,6 +91,8 @@ class PPO(OnPolicyAgent):
             for rows in self._minibatches(old):
                 loss = self._loss(rows, clip, entropy_weight)
                 grad_norm = self.optimizer.minimize(loss, lr)
+            if o.target_kl is not None and self._kl(old) > o.target_kl:
+                break
 
         stream_metrics = self.rewards.learn(batch, self.rng)  # by default, only the reward scale
         return {
@@ -156,7 +161,17 @@ class PPO(OnPolicyAgent):
             "explained_variance": self.rewards.explained_variance(old.value, old.target),
         }
 
-    # The rest is for `clip_per_key` alone.
+    # The rest is for `target_kl` and `clip_per_key` alone.
+
+    @torch.no_grad()
+    @in_eval_mode
+    def _kl(self, old: Rollout) -> float:
+        """How far the policy has moved so far, over the whole batch."""
+        ratio = (self.model.policy(*old.inputs).log_prob(old.action) - old.log_prob).exp()
+        kl = losses.approx_kl(ratio).mean()
+        if ranks.in_step:  # processes that share the update must all stop together
+            kl = ranks.mean(kl)
+        return kl.item()
 
     def _log_prob_by_key(self, policy: Distribution, action: Tree) -> tuple[Tensor, ...] | None:
         if self.options.clip_per_key and isinstance(policy, Joint):

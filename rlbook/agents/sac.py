@@ -31,6 +31,8 @@ VALUE_DRAWS = 128
 @dataclass(kw_only=True, frozen=True)
 class SACOptions(OffPolicyOptions):
     lr: Scheduled = 2e-3  # only the default is new: the rule and the meaning are inherited
+    critic_lr: Annotated[Scheduled | None, Positive] = None
+    """The critics' own learning rate. None is `lr`."""
     tau: Annotated[float, Share] = 0.01
     """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
@@ -86,12 +88,13 @@ class SAC(OffPolicyAgent):
         """A step for the critics, the actor and α. The sample comes encoded and scaled."""
         o = self.options
         lr = self.now(o.lr)
+        critic_lr = lr if o.critic_lr is None else self.now(o.critic_lr)
         alpha = self.temperature.alpha(self.scaler.scale)  # in scaled rewards, as the critics are
         next_noise = normal_like(sample.action, self.rng)
         noise = normal_like(sample.action, self.rng)
 
         value_loss, q, target = self._critic_loss(sample, next_noise, alpha)
-        self.critic_optimizer.minimize(value_loss, lr)
+        self.critic_optimizer.minimize(value_loss, critic_lr)
         self.replay.reprioritize(sample.slot, target - q[0])  # one twin's error will do
 
         policy_loss, entropy = self._actor_loss(sample.obs, noise, alpha)

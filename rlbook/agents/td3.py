@@ -14,7 +14,7 @@ from rlbook.history import Metrics
 from rlbook.nets import MLP, Adam, Critics, Target
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
-from rlbook.rules import Count, Limit, NonNegative, Share
+from rlbook.rules import Count, Limit, NonNegative, Positive, Share
 from rlbook.schedules import Scheduled
 from rlbook.trees import Tree
 
@@ -22,6 +22,8 @@ from rlbook.trees import Tree
 @dataclass(kw_only=True, frozen=True)
 class TD3Options(OffPolicyOptions):
     lr: Scheduled = 2e-3
+    critic_lr: Annotated[Scheduled | None, Positive] = None
+    """The critics' own learning rate. None is `lr`."""
     tau: Annotated[float, Share] = 0.02
     """τ: the share of each target network that is replaced when it moves."""
     noise_std: Annotated[Scheduled, NonNegative] = 0.2
@@ -77,10 +79,11 @@ class TD3(OffPolicyAgent):
     def gradient_step(self, sample: Transitions) -> Metrics:
         o = self.options
         lr = self.now(o.lr)
+        critic_lr = lr if o.critic_lr is None else self.now(o.critic_lr)
         normal = exploration.normal_like(sample.action, self.rng)
 
         value_loss, q, target = self._critic_loss(sample, normal)
-        self.critic_optimizer.minimize(value_loss, lr)
+        self.critic_optimizer.minimize(value_loss, critic_lr)
         self.replay.reprioritize(sample.slot, target - q[0])  # one twin's error will do
 
         self.critic_steps.add_(1)

@@ -35,7 +35,7 @@ class Choices:
             action = action.reshape(len(action), *(self.space.shape or ()))
         return (action + self._start).astype(self.space.dtype, copy=False)
 
-    def from_env(self, action: np.ndarray) -> np.ndarray:
+    def from_env(self, action: np.ndarray, dtype: type) -> np.ndarray:
         index = action.astype(np.int64) - np.asarray(self._start, np.int64)
         return index if self.single else index.reshape(len(action), -1)
 
@@ -107,10 +107,10 @@ class Amounts:
             clipped = clipped.round()
         return clipped.astype(space.dtype).reshape(len(action), *space.shape)
 
-    def from_env(self, action: np.ndarray) -> np.ndarray:
+    def from_env(self, action: np.ndarray, dtype: type) -> np.ndarray:
         clipped = np.clip(action.reshape(len(action), -1), self._low, self._high)
         radius = np.where(self._radius > 0, self._radius, 1)  # a dimension's bounds may be equal
-        return ((clipped - self._center) / radius).astype(np.float32)
+        return ((clipped - self._center) / radius).astype(dtype)
 
     def features(self, action: Tensor) -> Tensor:
         return action.float().clamp(-1, 1) if self.bounded else action.float()

@@ -160,10 +160,15 @@ class Spaces:
             ) from None
         return unflatten({path: part.to_env(given[path]) for path, part in self.actions.items()})
 
-    def from_env(self, action: Tree) -> Tree:
-        """The inverse of `to_env`, for arrays [B, ...]. What is beyond a bound counts as on it."""
+    def from_env(self, action: Tree, dtype: type = np.float32) -> Tree:
+        """The inverse of `to_env`, for arrays [B, ...]. What is beyond a bound counts as on it.
+
+        `dtype` is that of continuous actions.
+        """
         given = {path: np.asarray(leaf_at(action, path)) for path in self.actions}
-        return unflatten({path: part.from_env(given[path]) for path, part in self.actions.items()})
+        return unflatten(
+            {path: part.from_env(given[path], dtype) for path, part in self.actions.items()}
+        )
 
     def action_features(self, action: Tree) -> Tensor:
         """An agent's actions as floats [..., n_actions], one-hot if discrete."""

@@ -9,6 +9,7 @@ import numpy as np
 from rlbook._utils import seeding
 from rlbook._utils.checks import whole_number
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.plain_policy import Policy, as_agent, name_of_policy
 from rlbook.envs import Env
 from rlbook.episodes import Episode, Episodes, Folder
 from rlbook.runner import Runner
@@ -27,7 +28,7 @@ class Step(NamedTuple):
 
 
 def demonstrate(
-    agent: Agent,
+    agent: Policy,
     env: Env,
     episodes: int,
     *,
@@ -40,7 +41,7 @@ def demonstrate(
     """Play as `rl.evaluate` does, and keep the episodes.
 
     Args:
-        agent: Any `rl.Agent`. Nothing in it changes.
+        agent: An agent, in which nothing changes, or a function, as for `rl.evaluate`.
         env: The env to play in.
         episodes: How many to play.
         path: A folder, to which each episode is added as it ends.
@@ -51,7 +52,7 @@ def demonstrate(
     """
     episodes = whole_number("episodes", episodes)
     runner = Runner(env, seed=seeding.resolve(seed))
-    agent.spaces.require(runner.spaces, "this env")
+    agent = as_agent(agent, runner.spaces)
     source = source or _describe(agent)
     folder = None if path is None else Folder(path, runner.spaces)
 
@@ -67,7 +68,7 @@ def demonstrate(
 
 
 def _describe(agent: Agent) -> str:
-    name = type(agent).__name__
+    name = name_of_policy(agent)
     return f"{name} after {agent.steps:,} steps" if agent.steps else name
 
 

@@ -1,6 +1,6 @@
 """Keeping the processes of a torch.distributed group, its ranks, in step on one agent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
@@ -77,6 +77,12 @@ class RankGroup:
         each = ranks.gathered(metrics)
         names = dict.fromkeys(name for own in each for name in own)
         return {name: fmean(own[name] for own in each if name in own) for name in names}
+
+    def rank_0_finds(self, condition: Callable[[Agent], object], agent: Agent) -> bool:
+        """Whether a condition holds. Only rank 0 asks, so that all ranks get the same answer."""
+        with self.reporting_errors():
+            holds = ranks.rank() == 0 and bool(condition(agent))
+        return _exchange(holds)[0]
 
     def wait(self) -> None:
         """Wait for the last of rank 0's watchers."""

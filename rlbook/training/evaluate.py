@@ -6,7 +6,7 @@ import numpy as np
 
 from rlbook._utils import seeding
 from rlbook._utils.checks import whole_number
-from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.plain_policy import Policy, as_agent
 from rlbook.envs import Env
 from rlbook.runner import Runner
 
@@ -31,7 +31,7 @@ class Evaluation:
 
 
 def evaluate(
-    agent: Agent,
+    agent: Policy,
     env: Env,
     episodes: int = 20,
     *,
@@ -40,6 +40,9 @@ def evaluate(
     max_steps: int | None = None,
 ) -> Evaluation:
     """Play `episodes` episodes, greedily or, if `explore`, sampling from the policy.
+
+    `agent` may also be a function from one observation to one action in the env's units, or another
+    library's agent with a method `predict`.
 
     The agent's weights, normalisers and random state stay as they are. If `env` is also the
     training env, training goes on afterwards with new episodes.
@@ -50,7 +53,7 @@ def evaluate(
     """
     episodes = whole_number("episodes", episodes)
     runner = Runner(env, seed=seeding.resolve(seed))
-    agent.spaces.require(runner.spaces, "this env")
+    agent = as_agent(agent, runner.spaces)
     with agent.frozen(seeding.derive(runner.seed, "actions")), seeding.torch_threads(1):
         for _ in runner.play(agent.act, episodes, explore=explore, max_steps=max_steps):
             pass  # the runner keeps the scores

@@ -30,6 +30,7 @@ def train(
     steps: int,
     *,
     watch: Iterable[Watcher] = (),
+    until: Watcher | None = None,
     progress: bool = True,
     threads: int = 1,
 ) -> History:
@@ -44,6 +45,7 @@ def train(
         steps: Transitions over all copies. They are rounded up to a whole update.
         watch: Functions to call with the agent after every update. If one has the methods `start`
             and `finish`, they are called before the first update and at the end.
+        until: A function of the agent, asked after each update. Training stops once it is true.
         progress: Show a progress bar.
         threads: torch's thread count meanwhile. One is fastest for small networks.
     """
@@ -53,6 +55,7 @@ def train(
     steps = whole_number("steps", steps)
     threads = whole_number("threads", threads)
     watchers = preflight.checked_watchers(watch, env)
+    preflight.require_condition(until)
     group = RankGroup(agent, env, steps)  # usually this process alone
     preflight.require_learning(agent, steps)
     if ranks.rank() > 0:
@@ -91,6 +94,8 @@ def train(
                     watcher(agent)
                 if has_own_watchers and agent.steps < end:
                     trainer.refresh()
+            if until is not None and group.rank_0_finds(until, agent):
+                break
         group.wait()
     return agent.history
 

@@ -11,7 +11,7 @@ from rlbook.schedules import Linear
 
 Watcher = Callable[[Agent], object]
 
-STEP_SIZES = ("lr", "max_kl")  # at 0, nothing is learned
+STEP_SIZES = ("lr", "critic_lr", "max_kl")  # at 0, nothing is learned
 
 
 def require_agent(agent: object) -> None:
@@ -37,6 +37,15 @@ def checked_watchers(watch: Watcher | Iterable[Watcher], env: Env) -> list[Watch
                 f"{name_of(watcher)} was given the training env. Make another for it, with rl.make."
             )
     return watchers
+
+
+def require_condition(until: object) -> None:
+    """Refuse an `until` that is no function, such as the result of one."""
+    if until is not None and not callable(until):
+        raise ValueError(
+            "until takes a function of the agent, as in "
+            f"until=lambda agent: agent.history['episode_return'].recent() > 475, not {until!r}."
+        )
 
 
 def require_learning(

@@ -3,6 +3,8 @@
 import html
 import io
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -10,12 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from rlbook._utils.files import write_atomically
 from rlbook.plots.canvas import Picture, display_picture
 from rlbook.widgets.view import view_of
 
 # The animation that a saved notebook keeps.
 ANIMATION_FRAMES = 60
 ANIMATION_COLORS = 16
+
+FILE_FORMATS = {".gif": "gif", ".png": "png", ".webp": "webp"}
+FILE_FPS = 50  # browsers slow a quicker GIF down
 
 WIDGET_FPS = 15  # it skips steps to stay near this, since each frame is a round trip to the kernel
 
@@ -52,6 +58,23 @@ class Playback:
         milliseconds = 1000 * stride / self.fps
         first.save(file, "png", save_all=True, append_images=others, duration=milliseconds)
         return file.getvalue()
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the episode as an animation at the env's own pace: a .gif, .webp or .png file."""
+        path = Path(path).expanduser()
+        kind = FILE_FORMATS.get(path.suffix.lower())
+        if kind is None:
+            raise ValueError(
+                f"Give a file name that ends in .gif, .webp or .png, not {path.name!r}."
+            )
+        stride = math.ceil(self.fps / FILE_FPS)
+        kept = [*self.frames[::stride], self.ending]
+        first, *others = [Image.open(io.BytesIO(png)).convert("RGB") for png in kept]
+
+        file = io.BytesIO()
+        milliseconds = round(1000 * stride / self.fps)
+        first.save(file, kind, save_all=True, append_images=others, duration=milliseconds, loop=0)
+        write_atomically(path, file.getvalue())
 
     def widget(self) -> ipywidgets.Widget:
         """A play button and a slider over the steps, with each step's numbers beside its frame."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from rlbook._utils import seeding
 from rlbook._utils.checks import whole_number
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.plain_policy import Policy, as_agent, name_of_policy
 from rlbook.envs.factory import Env, Recipe, Source, make
 from rlbook.runner import Runner
 from rlbook.runner.rows import Row
@@ -25,7 +26,7 @@ USUAL_FPS = 10  # for an env that names none
 
 
 def play(
-    agent: Agent,
+    agent: Policy,
     env: Env | Source,
     *,
     seed: int | None = None,
@@ -34,8 +35,8 @@ def play(
 ) -> Playback:
     """Play one episode, or its first `max_steps` steps. End a cell with it to watch.
 
-    `env` is an id, an Env class, what `rl.make` returned, or an env built with
-    render_mode="rgb_array".
+    `agent` may be a function, as for `rl.evaluate`. `env` is an id, an Env class, what `rl.make`
+    returned, or an env built with render_mode="rgb_array".
     """
     max_steps = whole_number("max_steps", max_steps)
     seed = seeding.resolve(seed)
@@ -50,7 +51,7 @@ def play(
             stage = stack.enter_context(closing(_rendering_copy(env)))
         film = _Film(stage)
         runner = Runner(film, seed=seed)
-        agent.spaces.require(runner.spaces, "this env")
+        agent = as_agent(agent, runner.spaces)
         stack.enter_context(agent.frozen(seeding.derive(seed, "actions")))
         for row in runner.play(agent.act, 1, explore=explore, max_steps=max_steps + 1):
             total += row.reward[0]
@@ -60,7 +61,7 @@ def play(
 
     env_name = stage.spec.id if stage.spec else type(stage.unwrapped).__name__
     fps = stage.metadata.get("render_fps", USUAL_FPS)
-    return Playback(f"{type(agent).__name__} on {env_name}", film.frames, steps, fps)
+    return Playback(f"{name_of_policy(agent)} on {env_name}", film.frames, steps, fps)
 
 
 def _facts(agent: Agent, runner: Runner, row: Row, total: float) -> StepFacts:

@@ -122,6 +122,7 @@ CHANGES = {
     "initial_alpha": 0.01, "target_entropy": 0.68, "truncation": 0.5, "max_kl_slope": 1e-3,
     "torso": lambda spaces: torch.nn.Linear(spaces.n_features, 3), "memory": "lstm", "memory_size": 3,
     "model": lambda spaces, hidden, **design: rl.nets.ActorCritic(spaces, (7,), **design),
+    "target_kl": 1e-9, "critic_lr": 0.02,
     "sequence_length": 4, "activation": "relu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
 }  # fmt: skip
 # These are tested where an env has the structure.
@@ -305,3 +306,21 @@ def test_float64_observations_are_centred_before_they_are_rounded():
     agent = rl.A2C(env, seed=0)
     rl.train(agent, env, 16, progress=False)
     close(agent.encode(torch.tensor([[1e9], [1e9 + 1]], dtype=torch.float64)), (-1, 1))
+
+
+def test_target_kl_stops_after_the_first_epoch_beyond_it():
+    def update(**options):
+        return trained(rl.PPO, "CartPole-v1", 32, lr=0.01, **options)[0]
+
+    kls = [update(epochs=epochs).history["kl"].values[0] for epochs in (1, 2, 3)]
+    assert kls == sorted(kls)
+    assert same(snapshot(update(target_kl=(kls[1] + kls[2]) / 2)), snapshot(update(epochs=3)))
+    assert same(snapshot(update(target_kl=1e9)), snapshot(update()))
+
+
+@pytest.mark.parametrize("kind", [rl.SAC, rl.TD3, rl.DDPG])
+def test_critic_lr_moves_the_critics_alone(kind):
+    agent, env = trained(kind, critic_lr=1e-30)
+    fresh = dict(kind(env, **small(kind)).named_parameters())
+    moved = {name.split(".")[0] for name, x in agent.named_parameters() if not torch.equal(x, fresh[name])}
+    assert "actor" in moved and not moved & {"critic", "critics"}

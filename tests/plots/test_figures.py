@@ -123,3 +123,20 @@ def test_an_animation_shows_the_outcome_in_its_true_colours():
     animation = Image.open(io.BytesIO(rl.play(rl.RandomAgent(Lamp(), seed=0), Lamp(), seed=0).animation()))
     shown = [frame.convert("RGB").getpixel((0, 0)) for frame in ImageSequence.Iterator(animation)]
     assert shown == [(red, 0, 200) for red in (0, 80, 160, 240)]
+
+
+@pytest.mark.parametrize("name", ["run.gif", "run.WEBP", "run.png"])
+def test_a_playback_is_saved_whole_at_the_envs_pace(name, tmp_path):
+    from PIL import Image
+
+    playback = rl.play(lambda obs: 1, "CartPole-v1", seed=0)
+    playback.save(tmp_path / name)
+    with Image.open(tmp_path / name) as image:
+        milliseconds = 0
+        for frame in range(image.n_frames):  # equal frames are merged
+            image.seek(frame)
+            image.load()
+            milliseconds += image.info["duration"]
+    assert milliseconds == 20 * (len(playback.steps) + 1)
+    with pytest.raises(ValueError, match=r"ends in \.gif"):
+        playback.save(tmp_path / "run.txt")

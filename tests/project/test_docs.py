@@ -32,6 +32,17 @@ def example(page, language, index=0):
     return re.findall(f"```{language}\n(.*?)```", text, re.S)[index]
 
 
+def test_the_recipes_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = {"rl": rl}
+    exec(example("recipes.md", "python", 0), found)
+    assert found["agent"].steps < 100_000 and found["agent"].history["episode_return"].recent() >= 50
+    exec(example("recipes.md", "python", 1), found)
+    assert found["score"].mean > 400 and found["episodes"][0].source == "lean"
+    exec(example("recipes.md", "python", 2), found)
+    assert (tmp_path / "run.gif").read_bytes().startswith(b"GIF")
+
+
 def test_the_example_env_is_right_and_trains():
     exec(example("debugging.md", "python", 1), found := {})
     assert found["env"].num_envs == 8

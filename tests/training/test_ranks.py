@@ -76,6 +76,10 @@ def be_rank(rank, folder):
     )
     found["actors"] = tensors_of(trained(rl.PPO, rl.make("rlbook/Cutting-v0"), 12, horizon=3, minibatch_size=1))
 
+    stopping = rl.PPO(env := pole(), seed=0, horizon=8, hidden=(8,), target_kl=1e-4, lr=0.003)
+    rl.train(stopping, env, 640, until=lambda agent: rank == 0 and agent.steps >= 128, progress=False)
+    found["stopped"] = stopping.steps, tensors_of(stopping)
+
     poisoned = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda r: float("nan") if rank else r)
     found["errors"] = [
         outcome(lambda: trained(rl.TRPO, pole())),
@@ -132,6 +136,11 @@ def test_steps_and_episodes_count_over_all_ranks_and_rank_0_alone_logs(found):
 @pytest.mark.parametrize("name", ["everything", "actors", "resumed"])
 def test_the_weights_stay_identical(name, found):
     assert identical(found[0][name], found[1][name])
+
+
+def test_all_ranks_stop_an_update_and_a_run_together(found):
+    (steps, weights), (other_steps, other_weights) = (each["stopped"] for each in found)
+    assert steps == other_steps == 128 and identical(weights, other_weights)
 
 
 def test_an_error_on_one_rank_reaches_both(found):

@@ -213,3 +213,14 @@ def test_a_snapshot_restores_tensors_of_any_dtype_and_layout():
         x.fill_(1)
     kept.restore()
     assert all(map(torch.equal, tensors, expected))
+
+
+def test_until_stops_after_the_watchers_and_training_can_go_on():
+    env, seen = rl.make("CartPole-v1", 2), []
+    agent = rl.RandomAgent(env, seed=0, horizon=4)
+    watch = [lambda agent: seen.append(agent.steps)]
+    rl.train(agent, env, 800, watch=watch, until=lambda agent: agent.steps >= 20, progress=False)
+    rl.train(agent, env, 8, watch=watch, until=lambda agent: False, progress=False)
+    assert seen == [8, 16, 24, 32]
+    with pytest.raises(ValueError, match="until takes a function"):
+        rl.train(agent, env, 8, until=agent.steps > 20)

@@ -40,6 +40,8 @@ class OffPolicyOptions(Options):
     """Adam's learning rate."""
     gamma: Annotated[float, Fraction] = 0.99
     """γ: the discount."""
+    n_step: Annotated[int, Count] = 1
+    """Rewards in a target before it bootstraps. They are not corrected for old policies."""
     normalize_obs: bool = True
     scale_reward: bool = True
     """Divide rewards by their root mean square so far. They are never shifted."""
@@ -74,7 +76,8 @@ class OffPolicyAgent(Agent):
 
     def make_replay(self) -> Replay:
         """The replay that a new agent starts with."""
-        return Replay(self.options.capacity, gamma=self.options.gamma)
+        o = self.options
+        return Replay(o.capacity, gamma=o.gamma, n_step=o.n_step)
 
     def update(self, batch: Batch) -> Metrics:
         self.store(batch)

@@ -31,8 +31,6 @@ class QLearningOptions(OffPolicyOptions):
     """τ: the share of each target network that is replaced when it moves."""
     target_period: Annotated[int | None, Count] = None
     """Transitions between the target's moves. None is 100 if `tau` is 1, and otherwise 1."""
-    n_step: Annotated[int, Count] = 1
-    """Rewards in a target before it bootstraps. They are not corrected for old policies."""
     prioritized: bool = False
     """Replay a transition more often the larger its TD error was."""
     priority_exponent: Annotated[float, Fraction] = 0.6
@@ -77,7 +75,7 @@ class QLearningAgent(OffPolicyAgent):
             return PrioritizedReplay(
                 o.capacity, gamma=o.gamma, n_step=o.n_step, priority_exponent=o.priority_exponent
             )
-        return Replay(o.capacity, gamma=o.gamma, n_step=o.n_step)
+        return super().make_replay()
 
     def sample(self) -> Transitions:
         if isinstance(self.replay, PrioritizedReplay):
