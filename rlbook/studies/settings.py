@@ -93,11 +93,18 @@ def _describe_training(plan: Training, show: Show) -> Settings:
     return settings
 
 
+# Studies of 1.0.0 hold these as the keywords of users' agents, whose base classes lacked them.
+OFTEN_OWN = {"lam", "n_step", "critic_lr", "target_kl"}
+
+
 def _options_with_defaults(plan: Training) -> dict[str, object]:
     """It builds the agent once, which also checks them. Hooks appear only if they were given."""
     with closing(make(plan.env, whole_number("n", plan.n), **plan.env_options)) as env:
         built = plan.agent(env, seed=0, **plan.options).options.settings()
     del built["seed"]
+    for name in built.keys() & plan.options.keys() & OFTEN_OWN:
+        if plan.options[name] != built[name]:  # the agent's own constructor took it
+            del built[name]
     return plan.options | built
 
 
