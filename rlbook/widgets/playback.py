@@ -46,8 +46,7 @@ class Playback:
     def animation(self) -> bytes:
         """An animated PNG of the episode, thinned to stay small."""
         stride = math.ceil(len(self.frames) / ANIMATION_FRAMES)
-        kept = [*self.frames[::stride], self.ending]
-        images = [Image.open(io.BytesIO(png)).convert("RGB") for png in kept]
+        images = self._images(stride)
 
         # The frames share one palette, so it is chosen from the pixels of them all.
         pixels = np.concatenate([np.asarray(image).reshape(1, -1, 3) for image in images], axis=1)
@@ -68,8 +67,7 @@ class Playback:
                 f"Give a file name that ends in .gif, .webp or .png, not {path.name!r}."
             )
         stride = math.ceil(self.fps / FILE_FPS)
-        kept = [*self.frames[::stride], self.ending]
-        first, *others = [Image.open(io.BytesIO(png)).convert("RGB") for png in kept]
+        first, *others = self._images(stride)
 
         file = io.BytesIO()
         milliseconds = round(1000 * stride / self.fps)
@@ -97,6 +95,11 @@ class Playback:
         position.observe(show, "value")
         controls = ipywidgets.HBox([button, position])
         return ipywidgets.VBox([controls, ipywidgets.HBox([image, table])])
+
+    def _images(self, stride: int) -> list[Image.Image]:
+        """One frame in every `stride`, and the ending."""
+        kept = [*self.frames[::stride], self.ending]
+        return [Image.open(io.BytesIO(png)).convert("RGB") for png in kept]
 
     def __repr__(self) -> str:
         last = self.steps[-1]
