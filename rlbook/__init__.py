@@ -77,6 +77,7 @@ if TYPE_CHECKING:  # for editors and type checkers, what `_ON_FIRST_USE` gives
     from rlbook.training.checkpoint import load, save
     from rlbook.training.demonstrate import demonstrate
     from rlbook.training.evaluate import Evaluation, evaluate
+    from rlbook.training.export import export
     from rlbook.training.fit import fit
     from rlbook.training.loop import train
     from rlbook.widgets import play, slider
@@ -123,6 +124,7 @@ __all__ = [
     "estimators",
     "evaluate",
     "exploration",
+    "export",
     "fit",
     "hint",
     "hook",
@@ -182,6 +184,7 @@ _ON_FIRST_USE = {
     "training.checkpoint": "load save",
     "training.demonstrate": "demonstrate",
     "training.evaluate": "Evaluation evaluate",
+    "training.export": "export",
     "training.fit": "fit",
     "training.loop": "train",
     "widgets": "play slider",

@@ -42,7 +42,8 @@ class Categorical:
 
     def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
         if mask is not None:
-            if not mask.any(-1).all():
+            # An exported program cannot branch on its input.
+            if not torch.compiler.is_exporting() and not mask.any(-1).all():
                 raise ValueError(
                     "A mask allows no action. Leave at least one entry True in every state."
                 )
@@ -80,7 +81,7 @@ class Gaussian:
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         if log_std.is_leaf and log_std.requires_grad:
             log_std = log_std.clone()  # or an old policy would change as the weights move on
-        if log_std.shape != mean.shape:
+        if log_std.ndim != mean.ndim or log_std.shape != mean.shape:
             log_std = log_std.expand_as(mean)
         self.mean = mean
         self.log_std = log_std

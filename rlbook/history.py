@@ -13,6 +13,8 @@ from rlbook._utils.checks import suggest, whole_number
 Metrics = Mapping[str, Tensor | float]
 """What an update returns: one number for each name."""
 
+INFO = "info/"  # before the key of a number from an episode's last info
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -32,11 +34,18 @@ class Series:
 
     def smoothed(self, steps: int) -> "Series":
         """Each value replaced by the mean of those recorded in the `steps` env steps up to it."""
-        total = np.concatenate([[0.0], np.cumsum(self.values)])
         window = whole_number("steps", steps)
         start = np.searchsorted(self.steps, self.steps - window, side="right")
         end = np.searchsorted(self.steps, self.steps, side="right")
-        return Series(self.steps, (total[end] - total[start]) / (end - start))
+
+        def window_sums(x: np.ndarray) -> np.ndarray:
+            total = np.concatenate([[0.0], np.cumsum(x)])
+            return total[end] - total[start]
+
+        # In a running total, one NaN would spoil every later mean, and not only those near it.
+        is_finite = np.isfinite(self.values)
+        means = window_sums(np.where(is_finite, self.values, 0)) / (end - start)
+        return Series(self.steps, np.where(window_sums(~is_finite), np.nan, means))
 
     def binned(self, ends: np.ndarray) -> "Series":
         """The mean over each stretch of steps up to `ends[i]`. The last also takes what is beyond.
@@ -55,7 +64,8 @@ class Series:
 class History(Mapping[str, Series]):
     """Metrics by name.
 
-    "episode_return" and "episode_length" have a point per episode, and the rest one per update.
+    "episode_return", "episode_length" and each "info/KEY" have a point per episode, and the rest
+    one per update.
     """
 
     def __init__(self) -> None:
@@ -68,6 +78,22 @@ class History(Mapping[str, Series]):
             if name not in self._columns:
                 self._columns[name] = array("d")
             self._columns[name].fromlist([step, value])
+
+    def record_episode(
+        self, step: int, total: float, length: int, info: Mapping[str, float]
+    ) -> None:
+        """Add an episode. A key that it lacks, or that earlier ones lacked, gets NaN there.
+
+        To leave those out would be worse: a "success" that is only ever given when true would
+        average 1.
+        """
+        point = {INFO + key: value for key, value in info.items()}
+        for name in point:
+            if name not in self:
+                steps = self["episode_return"].steps
+                self.extend(name, Series(steps, np.full(len(steps), math.nan)))
+        missing = {name: math.nan for name in self if name.startswith(INFO)}
+        self.record(step, {"episode_return": total, "episode_length": length} | missing | point)
 
     def extend(self, name: str, series: Series) -> None:
         """Add many points to one series."""

@@ -1,8 +1,8 @@
 """What an option may be. A field carries its rule in its type: `Annotated[float, Positive]`.
 
 A rule is a function `rule(name, value)` that returns the value, tidied, or raises ValueError. The
-type says the rest: with `| None` it may be None, and with `Scheduled` both ends of a schedule
-follow the rule. `bool` and `Literal[...]` need no rule.
+type says the rest: with `| None` it may be None, and with `Scheduled` a schedule's values
+follow the rule, or are 0. `bool` and `Literal[...]` need no rule.
 """
 
 import inspect
@@ -16,8 +16,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from rlbook._utils.checks import whole_number
-from rlbook.schedules import Linear
+from rlbook._utils.checks import name_of, whole_number
+from rlbook.schedules import Linear, Piecewise, Ramp, Schedule
 
 __all__ = ["Count", "Finite", "Fraction", "Limit", "NonNegative", "Positive", "Share", "Widths"]
 
@@ -110,7 +110,7 @@ def takes_schedule(annotation: object) -> bool:
     """Whether an option of this type may be a schedule."""
     if get_origin(annotation) is Annotated:
         annotation = get_args(annotation)[0]
-    return Linear in get_args(annotation)
+    return Schedule in get_args(annotation) or Linear in get_args(annotation)
 
 
 def annotations_of(kind: type) -> dict[str, object]:
@@ -145,14 +145,52 @@ def _one_of(name: str, value: object, choices: tuple[object, ...]) -> object:
     return value
 
 
-def _scheduled(name: str, value: object, rule: Rule) -> object:
-    if isinstance(value, Linear):
+class OwnSchedule:
+    """A user's function of the step. Its values are checked as they come."""
+
+    def __init__(self, option: str, function: Schedule, rule: Rule) -> None:
+        self.option = option
+        self.function = function
+        self.rule = rule
+        self.__name__ = name_of(function)
+        try:
+            inspect.signature(function).bind("step")
+        except TypeError:
+            raise ValueError(
+                f"{option} must be a number or a function of the step alone, as in "
+                f"lambda step: 1e-3 * 0.5 ** (step / 100_000), and {self.__name__} is not."
+            ) from None
+        except ValueError:
+            pass  # a built-in function has no signature to check
+
+    def __call__(self, step: int) -> float:
+        value = self.function(step)
+        if getattr(value, "ndim", None) == 0:  # a number of NumPy's or torch's
+            value = value.item()  # type: ignore[attr-defined]
+        return _zero_or(self.rule, f"At step {step:,}, {self.option}={self.__name__}", value)
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+
+def _scheduled(name: str, value: Any, rule: Rule) -> object:
+    if isinstance(value, Ramp):
         rule(f"The start of {name}'s schedule", value.start)
-        if value.end != 0:  # a rate or a range may fade away, though it cannot start at 0
-            rule(f"The end of {name}'s schedule", value.end)
+        _zero_or(rule, f"The end of {name}'s schedule", value.end)
         return value
+    if isinstance(value, Piecewise):
+        for step, point in value.points:
+            _zero_or(rule, f"At step {step:,}, {name}'s schedule", point)
+        return value
+    if isinstance(value, OwnSchedule):
+        value = value.function
     if callable(value):
-        raise ValueError(
-            f"{name} cannot be a function. Give a number or rl.schedules.Linear(start, end, steps)."
-        )
+        return OwnSchedule(name, value, rule)
+    return rule(name, value)
+
+
+def _zero_or(rule: Rule, name: str, value: Any) -> float:
+    """A rate or a range may fade away, or warm up from nothing."""
+    if isinstance(value, Real) and not isinstance(value, bool) and value == 0:
+        return 0.0
     return rule(name, value)

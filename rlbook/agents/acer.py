@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from rlbook import estimators, losses, trust_region
+from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
 from rlbook.exploration import epsilon_mix
 from rlbook.history import Metrics
-from rlbook.nets import MLP, Adam, Target
+from rlbook.nets import MLP, Target
 from rlbook.nets.modes import in_eval_mode
 from rlbook.normalizers import RewardScaler
 from rlbook.replay import SegmentReplay
@@ -31,7 +31,7 @@ TINY = 1e-6  # added to each probability, since gradients with respect to π div
 
 
 @dataclass(kw_only=True, frozen=True)
-class ACEROptions(Options):
+class ACEROptions(AdamOptions):
     horizon: int = 16
     """Steps of each copy between updates, which is also the length of a segment."""
     gradient_steps: Annotated[int | None, Count] = 5
@@ -92,7 +92,7 @@ class ACER(Agent):
             self.average_actor = Target(self.actor)
             self.scaler = RewardScaler(o.gamma, active=o.scale_reward)
         weights = [*self.actor.parameters(), *self.critic.parameters()]
-        self.optimizer = Adam(weights, max_grad_norm=o.max_grad_norm)
+        self.optimizer = o.adam(weights, max_grad_norm=o.max_grad_norm)
         self.replay = SegmentReplay(o.capacity, o.horizon)
         self._uncounted: list[Batch] = []  # as in OffPolicyAgent.store
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from rlbook import losses
+from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.envs import Env, Spaces
 from rlbook.history import Metrics
-from rlbook.nets import ActorCritic, Adam
+from rlbook.nets import ActorCritic
 from rlbook.nets.torsos import TorsoChoice
 from rlbook.rules import Positive, Widths
 from rlbook.schedules import Scheduled
@@ -20,7 +20,7 @@ from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
-class BCOptions(Options):
+class BCOptions(AdamOptions):
     hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
     """The widths of the dense layers."""
     torso: TorsoChoice = None
@@ -44,7 +44,7 @@ class BC(Agent):
         with self.seeded():
             self.model = ActorCritic(self.spaces, self.options.hidden, torso=self.options.torso)
             del self.model.critic
-        self.optimizer = Adam(self.model.parameters())
+        self.optimizer = self.options.adam(self.model.parameters())
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

@@ -11,7 +11,7 @@ from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.envs import Env
 from rlbook.history import Metrics
-from rlbook.nets import MLP, Adam, Critics, Target
+from rlbook.nets import Target
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import NonNegative, Positive, Share
@@ -31,8 +31,8 @@ class DDPGOptions(OffPolicyOptions):
     """σ of the exploration noise, for actions on [−1, 1]."""
     noise_theta: Annotated[float, Share] = 0.15
     """θ: the share of Ornstein-Uhlenbeck noise that fades at each step."""
-    weight_decay: Annotated[float, NonNegative] = 0.0
-    """The critic's weight decay."""
+    weight_decay: float = 0.0
+    """The critic's weight decay. As in the paper, the actor has none."""
     td_target: Equation = hook(estimators.td_target)
     """What Q(s, a) should have been."""
     noise_step: Equation = hook(exploration.ornstein_uhlenbeck)
@@ -49,14 +49,13 @@ class DDPG(OffPolicyAgent):
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
         o = self.options
-        sizes = self.spaces.n_features, *o.hidden, self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(*sizes, gain=0.1, activation="relu")
-            self.critic = Critics(self.spaces, o.hidden, count=1)  # so its output is [1, N]
+            self.actor = o.actor(self.spaces, self.spaces.n_actions)
+            self.critic = o.critics(self.spaces, count=1)  # so its output is [1, N]
             self.target_actor = Target(self.actor)
             self.target_critic = Target(self.critic)
-        self.actor_optimizer = Adam(self.actor.parameters())
-        self.critic_optimizer = Adam(self.critic.parameters(), weight_decay=o.weight_decay)
+        self.actor_optimizer = o.adam(self.actor.parameters(), weight_decay=0.0)
+        self.critic_optimizer = o.adam(self.critic.parameters())
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

@@ -13,7 +13,7 @@ from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
 from rlbook.history import Metrics
-from rlbook.nets import MLP, Adam, Critics, Target, Temperature
+from rlbook.nets import Target, Temperature
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import Finite, Positive, Share
@@ -53,13 +53,13 @@ class DiscreteSAC(OffPolicyAgent):
         o = self.options
         count = self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(self.spaces.n_features, *o.hidden, count, gain=0.1, activation="relu")
-            self.critics = Critics(self.spaces, o.hidden, count=2)
+            self.actor = o.actor(self.spaces, count)
+            self.critics = o.critics(self.spaces, count=2)
             self.target_critics = Target(self.critics)
             self.temperature = Temperature(o.alpha, o.initial_alpha, _target_entropy(o, count))
-        self.actor_optimizer = Adam(self.actor.parameters())
-        self.critic_optimizer = Adam(self.critics.parameters())
-        self.temperature_optimizer = Adam(self.temperature.parameters())
+        self.actor_optimizer = o.adam(self.actor.parameters())
+        self.critic_optimizer = o.adam(self.critics.parameters())
+        self.temperature_optimizer = o.adam(self.temperature.parameters(), weight_decay=0.0)
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

@@ -1,35 +1,38 @@
 """Deep Q-networks (Mnih et al. 2015), with four later additions that combine freely.
 
 They are double Q-learning, a dueling network, n-step targets and prioritised replay. Chapter 08
-builds it. Acting, the replay and the target's timing are in base/q_learning.py.
+builds it. Acting and the target's timing are in base/q_learning.py.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlbook import estimators, losses
+from rlbook.agents.base.defaults import widths
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.q_learning import QLearningAgent, QLearningOptions
-from rlbook.envs import Env
+from rlbook.envs import Env, Spaces
 from rlbook.history import Metrics
-from rlbook.nets import Adam, QNetwork, Target
-from rlbook.nets.torsos import TorsoChoice
+from rlbook.nets import QNetwork, Target
+from rlbook.nets.critics import own_q_network
 from rlbook.replay import Transitions
 from rlbook.rules import Limit
 
 
 @dataclass(kw_only=True, frozen=True)
 class DQNOptions(QLearningOptions):
+    hidden: tuple[int, ...] = widths((64, 64))
     double: bool = True
     """The critic chooses the next action, and the target network values it."""
     dueling: bool = False
     """The network gives a state's value and the actions' advantages, and adds them."""
-    torso: TorsoChoice = None
-    """The layers that read images, by name or as a function of the spaces. None chooses."""
+    model: Callable[[Spaces], nn.Module] | None = None
+    """A function of the spaces that builds the whole network, from features [N, F] to Q [N, A]."""
     error_clip: Annotated[float, Limit] = math.inf
     """The TD error at which the Huber loss turns straight."""
     max_grad_norm: Annotated[float, Limit] = 10.0
@@ -52,9 +55,9 @@ class DQN(QLearningAgent):
         super().__init__(env, **options)
         o = self.options
         with self.seeded():
-            self.critic = QNetwork(self.spaces, o.hidden, dueling=o.dueling, torso=o.torso)
+            self.critic = _network(o, self.spaces)
             self.target = Target(self.critic)
-        self.optimizer = Adam(self.critic.parameters(), max_grad_norm=o.max_grad_norm)
+        self.optimizer = o.adam(self.critic.parameters(), max_grad_norm=o.max_grad_norm)
 
     def gradient_step(self, sample: Transitions) -> Metrics:
         loss, q, target = self._critic_loss(sample)
@@ -74,3 +77,18 @@ class DQN(QLearningAgent):
         q = self.critic(sample.obs).gather(-1, sample.action.unsqueeze(-1)).squeeze(-1)
         loss = (sample.weight * o.td_loss(q, target, o.error_clip)).mean()
         return loss, q.detach(), target
+
+
+def _network(options: DQNOptions, spaces: Spaces) -> nn.Module:
+    if options.model is None:
+        return QNetwork(
+            spaces,
+            options.hidden,
+            dueling=options.dueling,
+            torso=options.torso,
+            activation=options.activation,
+            layer_norm=options.layer_norm,
+        )
+    if options.dueling or options.torso is not None:
+        raise ValueError("model= is the whole network. Leave out dueling= and torso=.")
+    return own_q_network(options.model, spaces)

@@ -13,15 +13,15 @@ from torch import Tensor
 
 from rlbook import planning
 from rlbook._utils.checks import name_of, shape_or_type
+from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.distributions import Categorical
 from rlbook.envs import Env, Spaces
 from rlbook.exploration import normal_like
 from rlbook.history import Metrics
-from rlbook.nets import Adam, Dynamics
+from rlbook.nets import Dynamics
 from rlbook.replay import Replay
 from rlbook.rules import Count, CountOrZero, Fraction, Positive, Widths
 from rlbook.schedules import Scheduled
@@ -34,7 +34,7 @@ Cost = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(kw_only=True, frozen=True)
-class MPCOptions(Options):
+class MPCOptions(AdamOptions):
     horizon: int = 100
     normalize_obs: bool = False
     """It must stay False: the model always standardises its own inputs."""
@@ -78,7 +78,7 @@ class MPC(Agent):
         _require_plannable(self.options, self.spaces)
         with self.seeded():
             self.model = Dynamics(self.spaces, self.options.hidden)
-        self.optimizer = Adam(self.model.parameters())
+        self.optimizer = self.options.adam(self.model.parameters())
         self.replay = Replay(self.options.capacity, gamma=1.0)
 
     # Planning

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from rlbook import estimators, losses
+from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.envs import Env
 from rlbook.history import Metrics
-from rlbook.nets import ActorCritic, Adam
+from rlbook.nets import ActorCritic
 from rlbook.nets.modes import in_eval_mode
 from rlbook.normalizers import RewardScaler
 from rlbook.rules import Fraction, Limit, NonNegative, Positive, Widths
@@ -22,7 +22,7 @@ from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
-class REINFORCEOptions(Options):
+class REINFORCEOptions(AdamOptions):
     horizon: int = 64
     """Steps of each copy between updates, at least: each then finishes its episode."""
     hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
@@ -63,7 +63,7 @@ class REINFORCE(Agent):
         with self.seeded():
             self.model = ActorCritic(self.spaces, o.hidden)
             self.scaler = RewardScaler(o.gamma, active=o.scale_reward)
-        self.optimizer = Adam(self.model.parameters(), max_grad_norm=o.max_grad_norm)
+        self.optimizer = o.adam(self.model.parameters(), max_grad_norm=o.max_grad_norm)
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

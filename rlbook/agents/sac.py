@@ -16,7 +16,7 @@ from rlbook.distributions import Gaussian
 from rlbook.envs import Env
 from rlbook.exploration import normal_like
 from rlbook.history import Metrics
-from rlbook.nets import MLP, Adam, Critics, Target, Temperature
+from rlbook.nets import Target, Temperature
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import Finite, Positive, Share
@@ -60,15 +60,14 @@ class SAC(OffPolicyAgent):
         super().__init__(env, **options)
         o = self.options
         size = self.spaces.n_actions
-        sizes = self.spaces.n_features, *o.hidden, 2 * size  # a mean and a log σ for each dimension
         with self.seeded():
-            self.actor = MLP(*sizes, gain=0.1, activation="relu")
-            self.critics = Critics(self.spaces, o.hidden, count=2)
+            self.actor = o.actor(self.spaces, 2 * size)  # a mean and a log σ for each dimension
+            self.critics = o.critics(self.spaces, count=2)
             self.target_critics = Target(self.critics)
             self.temperature = Temperature(o.alpha, o.initial_alpha, _target_entropy(o, size))
-        self.actor_optimizer = Adam(self.actor.parameters())
-        self.critic_optimizer = Adam(self.critics.parameters())
-        self.temperature_optimizer = Adam(self.temperature.parameters())
+        self.actor_optimizer = o.adam(self.actor.parameters())
+        self.critic_optimizer = o.adam(self.critics.parameters())
+        self.temperature_optimizer = o.adam(self.temperature.parameters(), weight_decay=0.0)
 
     def gaussian(self, features: Tensor) -> Gaussian:
         """The policy before the tanh."""

@@ -11,7 +11,7 @@ from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.envs import Env
 from rlbook.history import Metrics
-from rlbook.nets import MLP, Adam, Critics, Target
+from rlbook.nets import Target
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import Count, Limit, NonNegative, Positive, Share
@@ -53,16 +53,15 @@ class TD3(OffPolicyAgent):
     def __init__(self, env: Env, **options: Any) -> None:
         super().__init__(env, **options)
         o = self.options
-        sizes = self.spaces.n_features, *o.hidden, self.spaces.n_actions
         with self.seeded():
-            self.actor = MLP(*sizes, gain=0.1, activation="relu")
-            self.critics = Critics(self.spaces, o.hidden, count=2)
+            self.actor = o.actor(self.spaces, self.spaces.n_actions)
+            self.critics = o.critics(self.spaces, count=2)
             self.target_actor = Target(self.actor)
             self.target_critics = Target(self.critics)
             # A buffer, so that the delay runs on across updates and checkpoints.
             self.register_buffer("critic_steps", torch.tensor(0))
-        self.actor_optimizer = Adam(self.actor.parameters())
-        self.critic_optimizer = Adam(self.critics.parameters())
+        self.actor_optimizer = o.adam(self.actor.parameters())
+        self.critic_optimizer = o.adam(self.critics.parameters())
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

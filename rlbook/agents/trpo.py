@@ -51,7 +51,8 @@ class TRPO(OnPolicyAgent):
     def make_optimizer(self) -> Adam:
         """Adam steps the critic alone."""
         policy = set(self.model.policy_parameters())
-        return Adam(weight for weight in self.model.parameters() if weight not in policy)
+        critic = [weight for weight in self.model.parameters() if weight not in policy]
+        return self.options.adam(critic)
 
     def update(self, batch: Batch) -> Metrics:
         features = self.encode(batch.obs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlbook.agents.base.agent import Agent
 from rlbook.diagnosis.report import PASSED, Outcome, Report
-from rlbook.history import History, Series
+from rlbook.history import INFO, History, Series
 from rlbook.rules import Fraction
 
 FEWEST_POINTS = 10  # that a curve needs before it says anything
@@ -116,6 +116,8 @@ def _not_finite(curves: Curves) -> Outcome:
     for name, series in curves.raw.items():
         if "variance" in name:
             continue  # other libraries log an explained variance of NaN for constant targets
+        if INFO in name:
+            continue  # there, NaN marks an episode whose info lacked the key
         steps = series.steps[~np.isfinite(series.values)]
         if len(steps):
             first_steps[name] = int(steps[0])

@@ -4,10 +4,11 @@ import gymnasium as gym
 
 from rlbook.envs import tasks
 from rlbook.envs.adapters import Absorbing, LastActionReward
+from rlbook.envs.arcade import atari
 from rlbook.envs.counter import Counter
 from rlbook.envs.factory import Env, make
 from rlbook.envs.grid import GridWorld
-from rlbook.envs.outside import atari, minigrid
+from rlbook.envs.outside import minigrid
 from rlbook.envs.petting_zoo import PettingZoo
 from rlbook.envs.probes import Probe
 from rlbook.envs.spaces import Spaces

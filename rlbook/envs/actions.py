@@ -35,6 +35,11 @@ class Choices:
             action = action.reshape(len(action), *(self.space.shape or ()))
         return (action + self._start).astype(self.space.dtype, copy=False)
 
+    def tensor_to_env(self, action: Tensor) -> Tensor:
+        """`to_env` in torch alone and with no checks, for an exported policy."""
+        shaped = action.reshape(action.shape[0], *(self.space.shape or ()))
+        return _in_dtype_of(self.space, shaped + action.new_tensor(np.array(self._start).tolist()))
+
     def from_env(self, action: np.ndarray, dtype: type) -> np.ndarray:
         index = action.astype(np.int64) - np.asarray(self._start, np.int64)
         return index if self.single else index.reshape(len(action), -1)
@@ -107,6 +112,16 @@ class Amounts:
             clipped = clipped.round()
         return clipped.astype(space.dtype).reshape(len(action), *space.shape)
 
+    def tensor_to_env(self, action: Tensor) -> Tensor:
+        """`to_env` in torch alone and with no checks, for an exported policy."""
+        action = action.double()
+        arrays = (self._center, self._radius, self._low, self._high)
+        center, radius, low, high = (action.new_tensor(x.tolist()) for x in arrays)
+        clipped = (center + radius * action).maximum(low).minimum(high)
+        if self._is_integer:
+            clipped = clipped.round()
+        return _in_dtype_of(self.space, clipped.reshape(action.shape[0], *self.space.shape))
+
     def from_env(self, action: np.ndarray, dtype: type) -> np.ndarray:
         clipped = np.clip(action.reshape(len(action), -1), self._low, self._high)
         radius = np.where(self._radius > 0, self._radius, 1)  # a dimension's bounds may be equal
@@ -145,6 +160,10 @@ def one_hots(index: Tensor, sizes: list[int]) -> Tensor:
     starts = index.new_tensor([0, *accumulate(sizes[:-1])])
     zeros = torch.zeros(*index.shape[:-1], sum(sizes), device=index.device)
     return zeros.scatter_(-1, index + starts, 1.0)
+
+
+def _in_dtype_of(space: Leaf, action: Tensor) -> Tensor:
+    return action.to(getattr(torch, np.dtype(space.dtype).name))
 
 
 def _float_bounds(space: Box) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, flatten, flatten_space
 
+from rlbook.envs.info_numbers import numbers_in
 from rlbook.envs.structured import ABSORBING_KEY, StepResult
 from rlbook.trees import Tree
 
@@ -73,6 +74,7 @@ class Absorbing(gym.Wrapper, gym.utils.RecordConstructorArgs):
         super().__init__(env)
         self.observation_space = with_flag(env.observation_space)
         self._absorbed = False
+        self._last_numbers: dict[str, float] = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -83,9 +85,11 @@ class Absorbing(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Tree) -> StepResult:
         if self._absorbed:
-            return self._flagged(None), 0.0, False, True, {ABSORBING_KEY: True}
+            return self._flagged(None), 0.0, False, True, self._last_numbers | {ABSORBING_KEY: True}
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._absorbed = terminated
+        if terminated:  # the loop is now the last step, so it reports on the episode
+            self._last_numbers = numbers_in(info or {})
         return self._flagged(obs), reward, False, truncated and not terminated, info
 
     def _flagged(self, obs: Tree) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Envs from other packages, each an optional extra.
+"""MiniGrid's tasks, which are an optional extra.
 
-Pass one to `rl.make`, as in `rl.make(atari, 8, name="ALE/Pong-v5")`.
+Pass one to `rl.make`, as in `rl.make(minigrid, 8, name="MiniGrid-DoorKey-5x5-v0")`.
 """
 
 from collections.abc import Callable
@@ -9,27 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TransformObservation
+from gymnasium.wrappers import TransformObservation
 
 from rlbook._utils.checks import import_extra
 from rlbook.envs.factory import Recipe
 from rlbook.trees import Tree
-
-STACKED_FRAMES = 4
-
-
-def atari(name: str, **options: Any) -> gym.Env:
-    """An Atari game as [4, 84, 84] uint8 stacks of grey frames, with 4 emulator frames to a step.
-
-    Each episode is a whole game, and starts after up to 30 idle frames. Rewards are the game's own,
-    unclipped. Other keywords go to the emulator.
-    """
-    ale = import_extra("ale_py", "atari")
-    import_extra("cv2", "atari")  # the preprocessing resizes frames with it
-    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or each copy prints a banner
-    # The preprocessing skips frames itself, since it must see the last two.
-    build = Recipe(name, {"frameskip": 1} | options)
-    return FrameStackObservation(AtariPreprocessing(build()), STACKED_FRAMES)
 
 
 def minigrid(name: str, **options: Any) -> gym.Env:

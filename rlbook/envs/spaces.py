@@ -143,7 +143,7 @@ class Spaces:
     def count(self, obs: Tree) -> int:
         """B, for observations [B, ...] of any space."""
         any_path = next(iter(self.parts))
-        return len(leaf_at(obs, any_path))
+        return leaf_at(obs, any_path).shape[0]
 
     # Actions
 
@@ -193,6 +193,8 @@ class Spaces:
                 legal_users = masks[chooser] & uses.to(features.device)
                 masks[path] = masks[path] | ~legal_users.any(-1, keepdim=True)
 
+        if torch.compiler.is_exporting():  # an exported program cannot branch on its input
+            return masks
         for path, mask in masks.items():
             by_choice = mask.split(self._choices[path].sizes, -1)
             if not all(options.any(-1).all() for options in by_choice):

@@ -23,7 +23,8 @@ STATE_KEY = "state"
 COMPONENTS_KEY = "reward_components"
 ELAPSED_KEY = "discount_steps"
 ABSORBING_KEY = "absorbing_state"
-RUNNER_KEYS = (COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY)
+RAW_REWARD_KEY = "raw_reward"
+RUNNER_KEYS = (COMPONENTS_KEY, ELAPSED_KEY, ABSORBING_KEY, RAW_REWARD_KEY)
 
 
 class Cell(Discrete):

@@ -20,6 +20,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from rlbook.envs.checked import Checked
+from rlbook.envs.info_numbers import numbers_in
 from rlbook.envs.structured import RUNNER_KEYS, StepResult
 from rlbook.envs.vectors import Builder, NotesSettings
 from rlbook.trees import Tree
@@ -190,7 +191,7 @@ class WorkerCopy(gym.Wrapper):
     _seals_infos = False
 
     def seal_infos(self, sealed: bool) -> None:
-        """From now on, send only the runner's entries, in an `Envelope`. Or stop doing so."""
+        """From now on, send only what the runner reads, in an `Envelope`. Or stop doing so."""
         self._seals_infos = sealed
 
     def reset(
@@ -209,6 +210,7 @@ class WorkerCopy(gym.Wrapper):
         if not self._seals_infos:
             return _sendable(info)
         entries = _sendable({key: info[key] for key in RUNNER_KEYS if key in info})
+        entries |= numbers_in(info)
         return {ENVELOPE_KEY: Envelope(entries)} if entries else {}
 
 

@@ -9,7 +9,7 @@ from rlbook.nets.optimizer import Adam
 from rlbook.nets.spatial import FullyConv, Relational
 from rlbook.nets.target import Target
 from rlbook.nets.temperature import Temperature
-from rlbook.nets.torsos import build_torso
+from rlbook.nets.torsos import TorsoMLP, build_torso
 
 __all__ = [
     "MLP",
@@ -23,6 +23,7 @@ __all__ = [
     "Relational",
     "Target",
     "Temperature",
+    "TorsoMLP",
     "build_torso",
     "dueling",
 ]

@@ -49,16 +49,17 @@ class ImageEncoders(nn.Module):
 
 def cnn(spaces: Spaces) -> nn.Module:
     """Convolutions sized to each image. From 64 × 64 up they are those of Mnih et al. (2015)."""
-    has_large_image = any(_is_large(part.shape) for part in spaces.images)
+    has_large_image = any(is_large(part.shape) for part in spaces.images)
     return ImageEncoders(spaces, _cnn_layers, width=512 if has_large_image else 128)
 
 
-def _is_large(shape: Shape) -> bool:
+def is_large(shape: Shape) -> bool:
+    """Whether an image is of Atari's kind: 64 × 64 or more."""
     return len(shape) == 3 and min(shape[1:]) >= 64
 
 
 def _cnn_layers(shape: Shape) -> list[nn.Module]:
-    plan = ATARI_LAYERS if _is_large(shape) else _small_plan(shape)
+    plan = ATARI_LAYERS if is_large(shape) else _small_plan(shape)
     kind = nn.Conv2d if len(shape) == 3 else nn.Conv3d  # a volume is [C, D, H, W]
     layers: list[nn.Module] = []
     channels = shape[0]

@@ -1,15 +1,16 @@
 """Networks for Q(s, a)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from rlbook._utils.checks import name_of
 from rlbook.envs import Spaces
-from rlbook.nets.mlp import MLP
-from rlbook.nets.torsos import TorsoChoice, apply_torso, build_torso
+from rlbook.nets.mlp import ACTIVATIONS, standardize_units
+from rlbook.nets.torsos import TorsoChoice, TorsoMLP, build_torso, flat_code, output_shape
 
 
 def dueling(value: Tensor, advantage: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ def dueling(value: Tensor, advantage: Tensor) -> Tensor:
     return value.unsqueeze(-1) + advantage - advantage.mean(-1, keepdim=True)
 
 
-class QNetwork(MLP):
+class QNetwork(TorsoMLP):
     """Features [..., F] in; a value for each discrete action [..., A] out.
 
     With `dueling`, it has one more output, and adds a state's value to the actions' advantages.
@@ -30,36 +31,65 @@ class QNetwork(MLP):
         *,
         dueling: bool = False,
         torso: TorsoChoice = None,
+        activation: str = "relu",
+        layer_norm: bool = False,
     ) -> None:
-        module, shape = build_torso(torso, spaces)
         outputs = spaces.n_actions + 1 if dueling else spaces.n_actions
-        super().__init__(math.prod(shape), *hidden, outputs, activation="relu")
+        super().__init__(
+            spaces, hidden, outputs, torso=torso, activation=activation, layer_norm=layer_norm
+        )
         self.dueling = dueling
-        self.torso = module
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.torso is not None:
-            x = apply_torso(self.torso, x).reshape(*x.shape[:-1], -1)
         output = super().forward(x)
         if self.dueling:
             return dueling(output[..., 0], output[..., 1:])
         return output
 
 
+def own_q_network(build: Callable[[Spaces], nn.Module], spaces: Spaces) -> nn.Module:
+    """`build(spaces)`, once it has been seen to give a value for each action."""
+    if isinstance(build, nn.Module) or not callable(build):
+        raise ValueError(
+            f"model must be a class or function that builds a module from `spaces`, not {build!r}. "
+            "To load an agent with a network of your own, pass it again: "
+            "rl.load(path, model=MyNetwork)."
+        )
+    network = build(spaces)
+    if output_shape(network, spaces) != (spaces.n_actions,):
+        raise ValueError(
+            f"{name_of(build)} must build a module from features [N, {spaces.n_features}] to "
+            f"Q [N, {spaces.n_actions}]."
+        )
+    return network
+
+
 class Critics(nn.Module):
-    """`count` independent ReLU networks for Q, computed together in one product per layer.
+    """`count` independent networks for Q, computed together in one product per layer.
 
     For continuous actions, features [..., F] and actions [..., D] give [count, ...]. For discrete
-    ones, features alone give [count, ..., A].
+    ones, features alone give [count, ..., A]. All of them read the same `torso`, if there is one.
     """
 
-    def __init__(self, spaces: Spaces, hidden: Sequence[int] = (64, 64), count: int = 2) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        hidden: Sequence[int] = (64, 64),
+        count: int = 2,
+        *,
+        torso: TorsoChoice = "dense",
+        activation: str = "relu",
+        layer_norm: bool = False,
+    ) -> None:
         super().__init__()
         self.count = count
+        self.activation = activation
+        self.layer_norm = layer_norm
+        self.torso, shape = build_torso(torso, spaces)
         if spaces.discrete:
-            sizes = (spaces.n_features, *hidden, spaces.n_actions)
+            sizes = (math.prod(shape), *hidden, spaces.n_actions)
         else:
-            sizes = (spaces.n_features + spaces.n_actions, *hidden, 1)
+            sizes = (math.prod(shape) + spaces.n_actions, *hidden, 1)
 
         self.weights = nn.ParameterList()
         self.biases = nn.ParameterList()
@@ -69,7 +99,9 @@ class Critics(nn.Module):
             self.biases.append(torch.empty(count, outputs, 1).uniform_(-bound, bound))
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
-        x = features if action is None else torch.cat([features, action], -1)
+        x = flat_code(self.torso, features)
+        if action is not None:
+            x = torch.cat([x, action], -1)
         shape = x.shape[:-1]
         if x.ndim != 2:
             x = x.reshape(-1, x.shape[-1])
@@ -78,7 +110,7 @@ class Critics(nn.Module):
         x = x.t().expand(self.count, -1, -1)
         *hidden_layers, (output_weight, output_bias) = self._layers()
         for weight, bias in hidden_layers:
-            x = torch.baddbmm(bias, weight, x).relu_()  # bias + weight @ x, for all networks
+            x = self._activate(torch.baddbmm(bias, weight, x))  # bias + weight @ x, for all at once
         x = torch.baddbmm(output_bias, output_weight, x)
 
         if action is None:
@@ -88,14 +120,19 @@ class Critics(nn.Module):
     def first(self, features: Tensor, action: Tensor) -> Tensor:
         """The first network's Q [N] alone, for features [N, F] and actions [N, D].
 
-        The gradient reaches the actions, but not the weights.
+        The gradient reaches the actions, but not the dense layers' weights.
         """
-        x = torch.cat([features, action], -1).t()
+        x = torch.cat([flat_code(self.torso, features), action], -1).t()
         layers = [(weight.data[0], bias.data[0]) for weight, bias in self._layers()]
         *hidden_layers, (output_weight, output_bias) = layers
         for weight, bias in hidden_layers:
-            x = torch.addmm(bias, weight, x).relu_()
+            x = self._activate(torch.addmm(bias, weight, x))
         return torch.addmm(output_bias, output_weight, x).view(-1)
+
+    def _activate(self, columns: Tensor) -> Tensor:
+        if self.layer_norm:
+            columns = standardize_units(columns.mT).mT
+        return ACTIVATIONS[self.activation](columns)
 
     def _layers(self) -> list[tuple[Tensor, Tensor]]:
         # By name, since indexing a ParameterList would cost as much as a small layer does.

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import layer_norm, silu
+
+Activation = Literal["tanh", "relu", "silu"]
 
 # None works in place, which would alter the output that a layer's forward hook has been shown.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -21,7 +24,8 @@ class MLP(nn.Module):
 
     With `orthogonal`, weights start orthogonal and biases at 0, and otherwise as torch's do. That
     is the default only for "tanh", since ReLUs with no bias would all bend at the origin. `gain`
-    scales the last layer: a small one starts the outputs near 0.
+    scales the last layer: a small one starts the outputs near 0. With `layer_norm`, each hidden
+    layer's units are standardised before the activation.
     """
 
     def __init__(
@@ -30,6 +34,7 @@ class MLP(nn.Module):
         gain: float = 1.0,
         activation: str = "tanh",
         orthogonal: bool | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         if activation not in ACTIVATIONS:
@@ -37,6 +42,7 @@ class MLP(nn.Module):
         if orthogonal is None:
             orthogonal = activation == "tanh"
         self.activation = activation
+        self.layer_norm = layer_norm
 
         layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
         if orthogonal:
@@ -49,15 +55,27 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, x: Tensor) -> Tensor:
-        activate = ACTIVATIONS[self.activation]
         *hidden_layers, output_layer = self.layers
         for layer in hidden_layers:
-            x = activate(layer(x))
+            x = self._activate(layer(x))
         return output_layer(x)
 
     def hidden(self, x: Tensor) -> Tensor:
         """What the last layer reads."""
-        activate = ACTIVATIONS[self.activation]
         for layer in self.layers[:-1]:
-            x = activate(layer(x))
+            x = self._activate(layer(x))
         return x
+
+    def _activate(self, x: Tensor) -> Tensor:
+        if self.layer_norm:
+            x = standardize_units(x)
+        return ACTIVATIONS[self.activation](x)
+
+
+def standardize_units(x: Tensor) -> Tensor:
+    """Layer normalisation, with no gain or bias: each row gets mean 0 and deviation 1.
+
+    It bounds a network's output however far its input lies from the data. So a critic cannot chase
+    its own targets to infinity.
+    """
+    return layer_norm(x, x.shape[-1:])

@@ -15,10 +15,11 @@ NEGLIGIBLE = 1e-25
 
 
 class Adam:
-    """Adam (β = 0.9 and 0.999, ε = 1e-5) with gradient clipping, which refuses NaN and infinity.
+    """Adam with gradient clipping, which refuses NaN and infinity.
 
     `minimize(loss)` is `zero_grad`, `backward`, `clip_grad_norm_` and `step` in one call.
-    `weight_decay` times each weight joins its gradient, after the clipping.
+    `weight_decay` times each weight joins its gradient, after the clipping. If `decoupled`, each
+    weight shrinks by the share `lr` times `weight_decay` instead, which is AdamW.
 
     `lr` is the rate of the steps that are given none. If you set it, a next step with another rate
     is refused.
@@ -30,10 +31,17 @@ class Adam:
         lr: float = 3e-4,
         max_grad_norm: float = math.inf,
         weight_decay: float = 0.0,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-5,
+        decoupled: bool = False,
     ) -> None:
         self.parameters = list(parameters)
         self.max_grad_norm = max_grad_norm
         self.weight_decay = weight_decay
+        self.betas = betas
+        self.eps = eps
+        self.decoupled = decoupled
         self._lr = lr
         self._lr_was_set = False
 
@@ -133,6 +141,9 @@ class Adam:
         else:
             self.counts[list(gradients)] += 1
         counts = self.counts.unbind()
+        if self.decoupled:
+            for index in gradients:
+                self.parameters[index].mul_(1 - lr * self.weight_decay)
 
         # The one private part of torch that the library uses: the kernel behind
         # `torch.optim.Adam(fused=True)`. That class's bookkeeping slows a small network's step by
@@ -145,10 +156,10 @@ class Adam:
             [],  # AMSGrad's maxima
             [counts[index] for index in gradients],
             lr=lr,
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-5,
-            weight_decay=self.weight_decay,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            eps=self.eps,
+            weight_decay=0.0 if self.decoupled else self.weight_decay,
             amsgrad=False,
             maximize=False,
         )

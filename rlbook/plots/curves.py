@@ -9,6 +9,7 @@ from matplotlib.ticker import EngFormatter
 from rlbook.history import History, Series
 from rlbook.plots.canvas import labeled_axes, nth_color, nth_dashes
 from rlbook.studies import Study
+from rlbook.studies.statistics import mean_interval
 
 LABELS = {
     "kl": "KL from the old policy (nats)",
@@ -71,20 +72,23 @@ def bands(
     *,
     arms: Sequence[str] | None = None,
     own: History | Mapping[str, History] | None = None,
+    interval: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Each arm's mean over seeds, in a band from its lowest seed to its highest.
 
     `arms` picks some of the study's. `own` is a history of yours, or several by name, to draw in
-    black in front of them.
+    black in front of them. With `interval`, the band is the mean's 95% t interval at each step,
+    which narrows as seeds are added.
     """
     ax = step_axes(metric, ax)
     for arm in arms or study.arms:
         steps, values = study.curves(arm, metric)
         index = study.arms.index(arm)  # so an arm keeps its colour in every figure
         color = nth_color(index)
-        label = f"{arm} ({len(values)} seeds)"
-        ax.fill_between(steps, values.min(0), values.max(0), color=color, alpha=0.18, linewidth=0)
+        label = f"{arm} ({len(values)} seeds{', 95% interval' if interval else ''})"
+        low, high = mean_interval(values) if interval else (values.min(0), values.max(0))
+        ax.fill_between(steps, low, high, color=color, alpha=0.18, linewidth=0)
         ax.plot(steps, values.mean(0), color=color, linestyle=nth_dashes(index), label=label)
 
     if isinstance(own, History):
@@ -99,7 +103,7 @@ def _draw_own_runs(ax: Axes, runs: Mapping[str, History], metric: str, stretch: 
         series = history[metric]
         if not len(series):
             continue
-        line = as_stored(series, stretch)
+        line = as_stored(series, stretch) if stretch else series  # evaluations start at step 0
         dashes = nth_dashes(index)
         ax.plot(line.steps, line.values, color="black", linewidth=1.2, linestyle=dashes, label=name)
 

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from rlbook._utils.checks import suggest
 from rlbook.agents.base.agent import Agent
-from rlbook.history import History, Series
+from rlbook.history import INFO, Series
 from rlbook.plots.canvas import COLORS, display_picture, in_notebook, panels, to_png
 from rlbook.plots.curves import as_stored, bands, label_of, step_axes, trend
 from rlbook.studies import Study
@@ -57,7 +57,8 @@ class Live:
 
     def __call__(self, agent: Agent) -> None:
         for metric in self.metrics:
-            if metric not in agent.history and _has_learned(agent):
+            is_early = metric.startswith(INFO) and not agent.history.count("episode_return")
+            if metric not in agent.history and _has_learned(agent) and not is_early:
                 hint = suggest(metric, agent.history)
                 raise ValueError(f"{type(agent).__name__} records no {metric!r}. {hint}")
 
@@ -126,5 +127,5 @@ def _thinned(series: Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _has_learned(agent: Agent) -> bool:
     """Whether an update has recorded its metrics. Until then, a missing one may only be late."""
-    update_metrics = set(agent.history) - set(History())  # even a new history has the episodes'
+    update_metrics = [name for name in agent.history if not name.startswith(("episode_", INFO))]
     return not agent.warmup_left() and bool(update_metrics)

@@ -58,6 +58,9 @@ class Copies(Protocol):
     def step(self, actions: Tree) -> Outcome:
         """Step every copy."""
 
+    def info_of(self, copy: int) -> Info:
+        """That copy's info from the latest step. Ask before its reset, which may change it."""
+
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         """Reset the copies in `mask`, and write their first observations into `obs`."""
 
@@ -75,6 +78,7 @@ class LocalCopies:
         self.n = len(envs)
         self.name = self.envs[0].name
         self.packing = packing
+        self._latest_infos: list[Info] = [{}] * self.n
         self._takes_arrays = isinstance(envs[0].action_space, Box)
         if len({id(env.unwrapped) for env in envs}) < self.n:
             raise ValueError(
@@ -108,10 +112,14 @@ class LocalCopies:
                     f"{self.name}.step returned {(reward, terminated, truncated)} as reward, "
                     "terminated and truncated. Return one float and two bools."
                 ) from None
+            self._latest_infos[copy] = info
             if info and concerns_runner(info):
                 infos = infos or [{}] * self.n
                 infos[copy] = info
         return Outcome(next_obs, rewards, terminations, truncations, infos)
+
+    def info_of(self, copy: int) -> Info:
+        return self._latest_infos[copy] or {}
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         for copy in mask.nonzero()[0].tolist():

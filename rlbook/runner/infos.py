@@ -9,7 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlbook.envs.structured import ABSORBING_KEY, COMPONENTS_KEY, ELAPSED_KEY, RUNNER_KEYS
+from rlbook.envs.structured import (
+    ABSORBING_KEY,
+    COMPONENTS_KEY,
+    ELAPSED_KEY,
+    RAW_REWARD_KEY,
+    RUNNER_KEYS,
+)
 from rlbook.runner.rows import Info
 
 SUM_TOLERANCE = 1e-5  # of the parts' size: how far their sum may be from the reward
@@ -17,7 +23,7 @@ SUM_TOLERANCE = 1e-5  # of the parts' size: how far their sum may be from the re
 
 def concerns_runner(info: Info) -> bool:
     """Whether an info holds anything for the runner."""
-    return COMPONENTS_KEY in info or ELAPSED_KEY in info or ABSORBING_KEY in info
+    return not info.keys().isdisjoint(RUNNER_KEYS)
 
 
 class InfoReader:
@@ -35,13 +41,26 @@ class InfoReader:
             return None
         times = [info.get(ELAPSED_KEY, 1) for info in infos]
         for time in times:
-            if not (isinstance(time, Real) and 0 <= float(time) < math.inf):
+            if not (isinstance(time, Real) and float(time) >= 0):
                 raise ValueError(
                     f"{self.env_name} said that a step took the time {time!r}. "
-                    "Give a finite number of at least 0."
+                    "Give a number of at least 0."
                 )
         self.are_timed = True
         return np.array(times, np.float32)
+
+    def raw_rewards(self, infos: Sequence[Info], reward: np.ndarray) -> np.ndarray:
+        """What each copy's step adds to its reported return: the reward, unless it says so."""
+        raw = reward.copy()
+        for copy, info in enumerate(infos):
+            given = info.get(RAW_REWARD_KEY, raw[copy])
+            if not (isinstance(given, Real) and math.isfinite(given)):
+                raise ValueError(
+                    f"{self.env_name} gave info[{RAW_REWARD_KEY!r}] = {given!r}. "
+                    "Give a finite number, or use another key."
+                )
+            raw[copy] = given
+        return raw
 
     def absorbed(self, infos: Sequence[Info]) -> np.ndarray | None:
         """Which copies [B] only looped in an absorbing state. None if no copy did."""
@@ -106,6 +125,20 @@ def _unmerge(merged: Info, keys: list[str], count: int) -> list[dict[str, Any]]:
         for copy in givers:
             infos[copy][key] = values[copy]
     return infos
+
+
+def entries_of(merged: Info, copy: int, count: int) -> dict[str, Any]:
+    """All that one copy gave in a vector env's info. An array with no mask is from every copy."""
+    entries: dict[str, Any] = {}
+    for key, values in merged.items():
+        is_mask = str(key).startswith("_") and key[1:] in merged
+        if is_mask or (f"_{key}" in merged and not merged[f"_{key}"][copy]):
+            continue
+        if isinstance(values, Mapping):
+            entries[key] = entries_of(values, copy, count)
+        elif isinstance(values, np.ndarray | Tensor) and values.shape == (count,):
+            entries[key] = values[copy]
+    return entries
 
 
 def require_uncast_times(merged: Info, env_name: str) -> None:

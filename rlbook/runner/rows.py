@@ -48,6 +48,7 @@ class Outcome:
     infos: Sequence[Info] = ()  # one for each copy, if any holds something for the runner
     idle: np.ndarray | None = None  # the copies that spent this step on a reset
     elapsed: np.ndarray | None = None  # from the infos
+    raw_reward: np.ndarray | None = None  # likewise
     extras: dict[str, Tensor] = field(default_factory=dict)  # likewise
 
 
@@ -66,8 +67,9 @@ class Row:
     reset_obs: np.ndarray  # `next_obs` itself, if no episode ended
     extras: dict[str, Tensor]
     elapsed: np.ndarray | None
-    # A Batch lacks these two.
+    # A Batch lacks these three.
     idle: np.ndarray | None  # the copies for which this row is no transition
+    raw_reward: np.ndarray | None = None  # what counts in the return, if `reward` does not
     cut: np.ndarray | None = None  # the copies whose episode the runner cut off here
 
 

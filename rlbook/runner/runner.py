@@ -12,6 +12,7 @@ from rlbook._utils import seeding
 from rlbook._utils.checks import name_of, whole_number
 from rlbook.batch import Batch
 from rlbook.envs import Env, Spaces
+from rlbook.envs.info_numbers import numbers_in
 from rlbook.runner.backlog import Backlog
 from rlbook.runner.calls import Calls
 from rlbook.runner.cap import Cap, cap_for
@@ -32,6 +33,7 @@ class EpisodeEnd(NamedTuple):
     copy: int
     total: float  # its return, in raw rewards
     length: int
+    info: dict[str, float]  # the numbers in its last step's info
 
 
 class Runner:
@@ -116,7 +118,6 @@ class Runner:
         """Take the action in every copy, and count the step."""
         outcome = self._copies.step(self.spaces.to_env(action))
         self.steps += self.n
-        self._total += outcome.reward
         self._length += 1
         if outcome.idle is not None:  # under next-step autoreset: the copies that only reset
             self._uncount(outcome.idle)
@@ -125,6 +126,7 @@ class Runner:
         self._require_usable_reward(outcome.reward)
         if outcome.infos or self._infos.are_required:
             self._read_infos(outcome)
+        self._total += outcome.reward if outcome.raw_reward is None else outcome.raw_reward
         return outcome
 
     def _reset(self, outcome: Outcome, memory: Tensor | None) -> Situation:
@@ -160,12 +162,14 @@ class Runner:
             extras=choice.extras | outcome.extras,
             elapsed=outcome.elapsed,
             idle=outcome.idle,
+            raw_reward=outcome.raw_reward,
         )
 
     def _end_episode(self, copy: int) -> None:
         total = float(self._total[copy])
         length = int(self._length[copy])
-        self.episodes.append(EpisodeEnd(self.steps, copy, total, length))
+        info = numbers_in(self._copies.info_of(copy))
+        self.episodes.append(EpisodeEnd(self.steps, copy, total, length, info))
         self._total[copy] = 0
         self._length[copy] = 0
 
@@ -311,6 +315,7 @@ class Runner:
     def _read_infos(self, outcome: Outcome) -> None:
         infos = outcome.infos or [{}] * self.n
         outcome.elapsed = self._infos.elapsed(infos)
+        outcome.raw_reward = self._infos.raw_rewards(infos, outcome.reward)
         absorbed = self._infos.absorbed(infos)
         if absorbed is not None:
             outcome.extras["absorbing"] = torch.from_numpy(absorbed)
@@ -321,6 +326,12 @@ class Runner:
         """Take the step back from the counts of these copies, whose env did not really take one."""
         self.steps -= int(skipped.sum())
         self._length -= skipped
+
+
+def info_columns(episodes: list[EpisodeEnd]) -> dict[str, np.ndarray]:
+    """By key of their infos, a number for each episode. It is NaN where one lacked the key."""
+    keys = dict.fromkeys(key for episode in episodes for key in episode.info)
+    return {key: np.array([episode.info.get(key, np.nan) for episode in episodes]) for key in keys}
 
 
 def shares(episodes: int, copies: int) -> list[int]:

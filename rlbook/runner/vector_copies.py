@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from rlbook.envs.checked import env_name
 from rlbook.envs.workers import Workers, unseal
 from rlbook.runner.copies import Packing
-from rlbook.runner.infos import by_copy, concerns_runner, require_uncast_times
+from rlbook.runner.infos import by_copy, concerns_runner, entries_of, require_uncast_times
 from rlbook.runner.rows import Info, Outcome
 from rlbook.runner.workers import Supervisor
 from rlbook.trees import Tree
@@ -50,6 +50,7 @@ class VectorCopies:
         # Of the latest step: whose episode ended, and the first observations of same-step resets.
         self._ended = np.zeros(self.n, bool)
         self._first_obs: dict[int, np.ndarray] = {}
+        self._merged_info: Info = {}
 
     def start(self, seeds: list[int]) -> np.ndarray:
         if self._supervisor:
@@ -63,12 +64,23 @@ class VectorCopies:
         self._ended = outcome.terminated | outcome.truncated
 
         merged_info = result[-1]
+        self._merged_info = merged_info
         infos = self._infos(merged_info)
         if self.same_step:
             self._restore_finals(outcome.next_obs, infos, merged_info)
         if any(map(concerns_runner, infos)):
             outcome.infos = infos
         return outcome
+
+    def info_of(self, copy: int) -> Info:
+        own = entries_of(self._merged_info, copy, self.n)
+        final = own.pop("final_info", {})
+        own.pop("final_obs", None)
+        if not (self.same_step and self._ended[copy]):
+            return own
+        if is_bare(self.env) or "final_info" in self._merged_info:
+            return final  # the rest is the new episode's
+        return own
 
     def reset(self, mask: np.ndarray, obs: np.ndarray) -> None:
         mask = mask.copy()
@@ -160,6 +172,9 @@ class WorkerCopies(VectorCopies):
     """The async env of `rl.make`. Its infos come sealed, so gymnasium does not merge them."""
 
     env: Workers
+
+    def info_of(self, copy: int) -> Info:
+        return unseal(self._merged_info, self.n)[copy]
 
     def _step_env(self, actions: Tree) -> tuple:
         self.env.step_async(actions, sealed=True)

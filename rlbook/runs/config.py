@@ -92,7 +92,7 @@ class Config(Mapping[str, Any]):
         del options["name"]
         try:
             for name, value in options.items():
-                may_be_code = name in hooks or name in CODE_OPTIONS
+                may_be_code = name in (*hooks, *CODE_OPTIONS, *kind.options_type.schedulable())
                 if may_be_code and isinstance(value, str) and ":" in value:
                     options[name] = references.resolve(value)
                 else:

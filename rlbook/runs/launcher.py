@@ -10,6 +10,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from rlbook._utils import ranks, seeding
+from rlbook.agents.base import defaults
 from rlbook.agents.base.agent import Agent
 from rlbook.logs import CSV, Stdout, TensorBoard
 from rlbook.logs.writers import Log
@@ -124,7 +125,7 @@ def _lead(config: Config, env: VectorEnv, folder: RunFolder, resume: bool) -> Ag
         except Exception as error:
             ranks.gathered(str(error))  # the other ranks are waiting in `_follow`
             raise
-        ranks.gathered(agent.steps)
+        ranks.gathered((agent.steps, agent._edition))
 
         # The logs come before the checkpoints, so that a log never lacks what a checkpoint has.
         writers: list[Log | Checkpoints] = [*logs, checkpoints]
@@ -138,12 +139,14 @@ def _lead(config: Config, env: VectorEnv, folder: RunFolder, resume: bool) -> Ag
 
 def _follow(config: Config, env: VectorEnv) -> Agent:
     """The run on any other rank. `train` gives it the weights of rank 0."""
-    agent = config.agent(env)
-    require_parallel(agent)
-    steps_or_error = ranks.gathered(agent.steps)[0]
-    if isinstance(steps_or_error, str):
-        raise ValueError(steps_or_error)
-    _train(agent, env, config["steps"] - steps_or_error, watchers=[])
+    require_parallel(config.agent(env))
+    news: Any = ranks.gathered(None)[0]
+    if isinstance(news, str):
+        raise ValueError(news)
+    steps, edition = news
+    with defaults.of_edition(edition):
+        agent = config.agent(env)
+    _train(agent, env, config["steps"] - steps, watchers=[])
     return agent
 
 

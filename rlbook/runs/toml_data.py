@@ -7,7 +7,7 @@ from typing import Any
 
 from rlbook._utils.tables import encoding_of
 from rlbook.runs.keys import KEYS, OPTION_TABLES
-from rlbook.schedules import Linear, arguments_of
+from rlbook.schedules import Cosine, Linear, Piecewise, Ramp, arguments_of, is_data
 
 MAX_BYTES = 1_000_000
 
@@ -39,12 +39,12 @@ def from_python(value: Any) -> Any:
         return {key: from_python(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [from_python(item) for item in value]
-    if type(value) is Linear:
-        return arguments_of(value)
-    if isinstance(value, Linear):
+    if is_data(value):
+        return arguments_of(value) | ({"kind": "cosine"} if type(value) is Cosine else {})
+    if isinstance(value, Ramp | Piecewise):
         raise ValueError(
             f"A config cannot hold the code of {type(value).__name__}. "
-            "Use Linear itself, or rl.train."
+            "Use Linear itself, name your own as 'my_file.py:name', or use rl.train."
         )
     if hasattr(value, "dtype"):  # a number of NumPy's or torch's
         return value.item()
@@ -52,17 +52,28 @@ def from_python(value: Any) -> Any:
 
 
 def with_schedules(name: str, value: Any) -> Any:
-    """An agent's option, in which each table with a start or an end has become a `Linear`."""
+    """An agent's option, in which each table with a start, an end or points is now a schedule."""
     if not isinstance(value, dict):
         return value
+    if isinstance(value.get("points"), list):  # a reward stream may have that name too
+        if value.keys() - {"points", "hold"}:
+            raise ValueError(
+                f"The schedule of {name} has points, and may have hold. It has {', '.join(value)}."
+            )
+        return Piecewise(**value)
     if "start" not in value and "end" not in value:
         return {key: with_schedules(f"{name}.{key}", item) for key, item in value.items()}
-    if value.keys() - {"after"} != {"start", "end", "steps"}:
+
+    arguments = dict(value)
+    kind = arguments.pop("kind", "linear")
+    if kind not in ("linear", "cosine"):
+        raise ValueError(f'The kind of {name}\'s schedule is "linear" or "cosine", not {kind!r}.')
+    if arguments.keys() - {"after"} != {"start", "end", "steps"}:
         raise ValueError(
-            f"The schedule of {name} needs just start, end and steps, and may have after. "
+            f"The schedule of {name} needs just start, end and steps, and may have after and kind. "
             f"It has {', '.join(value)}."
         )
-    return Linear(**value)
+    return Cosine(**arguments) if kind == "cosine" else Linear(**arguments)
 
 
 def parse_overrides(overrides: Overrides) -> Iterator[tuple[str, object]]:

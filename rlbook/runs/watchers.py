@@ -24,11 +24,11 @@ LEFTOVERS = (".*.safetensors.*.tmp", ".history.bin.*.tmp")  # of a run that was 
 
 
 class Evaluator:
-    """Every `every` steps, records "evaluation_return" and "evaluation_length".
+    """Every `every` steps, records "evaluation_return", "evaluation_length" and so on.
 
-    They are means over `episodes` on its own env, and each evaluation of an agent meets the same
-    starts. `explore` and `max_steps` are as in `rl.evaluate`. List it before the logs and
-    checkpoints that should see it.
+    The others are "evaluation_info/KEY". All are means over `episodes` on its own env, and each
+    evaluation of an agent meets the same starts. `explore` and `max_steps` are as in `rl.evaluate`.
+    List it before the logs and checkpoints that should see it.
     """
 
     needs_own_env = True
@@ -69,8 +69,7 @@ class Evaluator:
                 explore=self.explore,
                 max_steps=self.max_steps,
             )
-            point = {SCORE: result.mean, "evaluation_length": result.lengths.mean()}
-            agent.history.record(agent.steps, point)
+            agent.history.record(agent.steps, result.summary())
         self._steps = agent.steps
 
 

@@ -19,6 +19,8 @@ Grid = Mapping[str, Iterable[object]]
 Measure = Callable[[Agent], Mapping[str, float]]
 
 MAX_STEPS = "evaluation.max_steps"  # with a dot, so that it is no option of any agent
+EVERY = "evaluation.every"
+EDITION = "defaults.edition"  # only on its way to a worker does a plan have this
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Training:
     episodes: int
     explore: bool
     max_steps: int | None
+    evaluate_every: int | None
     measure: Measure | None
     options: dict[str, object]
 
@@ -48,6 +51,7 @@ class Training:
             episodes=rest.pop("episodes"),
             explore=rest.pop("explore"),
             max_steps=rest.pop(MAX_STEPS, None),
+            evaluate_every=rest.pop(EVERY, None),
             measure=rest.pop("measure"),
             options=rest,
         )

@@ -12,7 +12,8 @@ import numpy as np
 
 from rlbook._utils.checks import suggest
 from rlbook._utils.files import check_format, write_atomically
-from rlbook.studies.statistics import Comparison, welch
+from rlbook.agents.base.defaults import EDITION, FIRST_EDITION
+from rlbook.studies.statistics import Comparison, Estimate, mean_interval, welch
 
 VERSION = 2
 FAILURE_KEYS = ("arm", "seed", "error", "traceback")
@@ -33,6 +34,7 @@ class Study:
         floors: By arm, a score that a healthy run clears easily.
         failures: The arm, seed, error and traceback of each other run. No score counts those.
         versions: Those of the main packages with which a stored study was begun.
+        edition: That of the agents' defaults, under which all its runs are made.
     """
 
     settings: dict[str, Settings]
@@ -40,6 +42,7 @@ class Study:
     floors: dict[str, float] = field(default_factory=dict)
     failures: list[Line] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    edition: int = EDITION
 
     @property
     def arms(self) -> list[str]:
@@ -58,36 +61,46 @@ class Study:
         runs = self._runs_of(arm)
         if metric is None:
             return np.array([np.mean(run["returns"]) for run in runs])
-        if metric in runs[0].get("measures", ()):
-            return np.array([run["measures"][metric] for run in runs], float)
+        if any(metric in run.get("measures", ()) for run in runs):
+            return np.array([run.get("measures", {}).get(metric) for run in runs], float)
         _, values = self.curves(arm, metric)
         return np.nanmean(values, axis=1)
+
+    def interval(self, arm: str | None = None, metric: str | None = None) -> Estimate:
+        """The mean of an arm's `scores`, with its 95% interval by Student's t."""
+        scores = self.scores(arm, metric)
+        self._warn_of_failures(self.arms if arm is None else [arm])
+        low, high = mean_interval(scores)
+        return Estimate(float(scores.mean()), float(low), float(high))
 
     def curves(
         self, arm: str | None = None, metric: str = "episode_return"
     ) -> tuple[np.ndarray, np.ndarray]:
         """Steps [P] and values [seeds, P]: the metric's mean in P equal stretches of training.
 
-        In a study of a function, they are the Series that it returned.
+        Those of `evaluate_every` are at its own steps. In a study of a function, they are the
+        Series that it returned. A seed that never recorded the metric has NaN.
         """
         runs = self._runs_of(arm)
-        first = runs[0]
-        if metric not in first["curves"]:
+        recorded = [run for run in runs if metric in run["curves"]]
+        first = (recorded or runs)[0]
+        if not recorded:
             measures = [name for name in first.get("measures", ()) if name != metric]
             advice = suggest(metric, [*first["curves"], *measures])
+            if metric.startswith("evaluation_") and "env" in self.settings[first["arm"]]:
+                advice = f"rl.study records evaluations only with evaluate_every=. {advice}"
             raise ValueError(f"The arm {first['arm']!r} recorded no curve {metric!r}. {advice}")
 
-        steps = [
-            run.get("steps", {}).get(metric) for run in runs
-        ]  # only a function's runs have any
+        steps = [run.get("steps", {}).get(metric) for run in recorded]
         if any(own != steps[0] for own in steps):
             raise ValueError(
                 f"The seeds have {metric!r} at different steps. "
                 "Return series.binned(ends) for each."
             )
-        values = np.array([run["curves"][metric] for run in runs], float)
-        if "steps" in first:
-            return np.array(first["steps"][metric]), values
+        blank = [None] * len(first["curves"][metric])
+        values = np.array([run["curves"].get(metric, blank) for run in runs], float)
+        if steps[0] is not None:
+            return np.array(steps[0]), values
         total_steps = self.settings[first["arm"]]["steps"]
         return stretch_ends(total_steps, values.shape[1]), values
 
@@ -114,6 +127,7 @@ class Study:
         header = {
             "format": "rlbook study",
             "version": VERSION,
+            "defaults": self.edition,
             "settings": self.settings,
             "floors": self.floors,
         }
@@ -148,6 +162,7 @@ class Study:
                 floors=dict(data["floors"]),
                 failures=[{key: line[key] for key in FAILURE_KEYS} for line in failures],
                 versions=dict(data.get("versions", {})),
+                edition=int(data.get("defaults", FIRST_EDITION)),
             )
             loaded._read_every_arm()
         except (KeyError, TypeError, ValueError) as error:

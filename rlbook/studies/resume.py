@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Collection, Container
 from pathlib import Path
 
+from rlbook.agents.base.defaults import present_edition
 from rlbook.studies import version_1
 from rlbook.studies.plans import Plan, Plans
 from rlbook.studies.results import Settings, Study
@@ -19,6 +20,12 @@ PACKAGES = ("rlbook", "torch", "gymnasium", "numpy")
 
 Doubts = dict[str, str]
 """By the name that `trust` would give it: how a thing differs, or why it cannot be compared."""
+
+
+def edition_for(path: Path | None) -> int:
+    """A study that has begun keeps its defaults, also in new arms, so that they can be compared."""
+    stored = Study.load(path) if path is not None and path.exists() else Study({})
+    return stored.edition if stored.runs else present_edition()
 
 
 def resume(path: Path, planned: Study, plans: Plans, trust: Collection[str]) -> Study:
@@ -34,6 +41,7 @@ def resume(path: Path, planned: Study, plans: Plans, trust: Collection[str]) -> 
         if _is_unchanged(old, new):
             planned.settings[arm] = old  # its digests also hold for a fresh process
     stored.settings |= planned.settings
+    stored.edition = planned.edition
     stored.floors |= planned.floors
     stored.save(path)  # a path that cannot be written should fail now, not after the first run
     return stored

@@ -11,8 +11,8 @@ from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.option_values import to_json
 from rlbook.envs.factory import Source, make
 from rlbook.rewards import Stream
-from rlbook.schedules import Linear
-from rlbook.studies.plans import MAX_STEPS, Plan, Plans, Training
+from rlbook.schedules import Piecewise, Ramp
+from rlbook.studies.plans import EVERY, MAX_STEPS, Plan, Plans, Training
 from rlbook.studies.results import Settings
 from rlbook.training.digests import digests
 
@@ -40,7 +40,7 @@ def _shown(value: object, name: str) -> object:
         return {str(key): _shown(item, name) for key, item in value.items()}
     if isinstance(value, Stream):
         return _shown({"kind": type(value), **value.settings()}, name)
-    if callable(value) and not isinstance(value, Linear):
+    if callable(value) and not isinstance(value, Ramp | Piecewise):
         return name_of(value)
     return to_json(value)
 
@@ -88,13 +88,20 @@ def _describe_training(plan: Training, show: Show) -> Settings:
     settings["explore"] = bool(plan.explore)
     if plan.max_steps is not None:
         settings[MAX_STEPS] = whole_number("max_steps", plan.max_steps)
+    if plan.evaluate_every is not None:
+        settings[EVERY] = whole_number("evaluate_every", plan.evaluate_every)
     settings["measure"] = show(plan.measure, "measure")
     settings["options"] = _each_shown(options, show)
     return settings
 
 
 # Studies of 1.0.0 hold these as the keywords of users' agents, whose base classes lacked them.
-OFTEN_OWN = {"lam", "n_step", "critic_lr", "target_kl"}
+OFTEN_OWN = {
+    *("lam", "n_step", "critic_lr", "target_kl", "gradient_period"),
+    *("model", "torso", "activation", "layer_norm"),
+    *("prioritized", "priority_exponent", "importance_exponent"),
+    *("adam_betas", "adam_eps", "weight_decay", "adamw"),
+}
 
 
 def _options_with_defaults(plan: Training) -> dict[str, object]:
@@ -103,8 +110,8 @@ def _options_with_defaults(plan: Training) -> dict[str, object]:
         built = plan.agent(env, seed=0, **plan.options).options.settings()
     del built["seed"]
     for name in built.keys() & plan.options.keys() & OFTEN_OWN:
-        if plan.options[name] != built[name]:  # the agent's own constructor took it
-            del built[name]
+        if to_json(plan.options[name]) != to_json(built[name]):
+            del built[name]  # the agent's own constructor took it
     return plan.options | built
 
 

@@ -65,9 +65,20 @@ def welch(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b")) -> 
     return Comparison(*names, difference, low=difference - margin, high=difference + margin)
 
 
+def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of the 95% t interval for the mean over seeds, of values [seeds, ...]."""
+    from scipy.special import stdtrit
+
+    seeds = len(values)
+    if seeds < 2:
+        raise ValueError("An interval needs at least two seeds. Run five or more.")
+    margin = stdtrit(seeds - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(seeds)
+    return values.mean(0) - margin, values.mean(0) + margin
+
+
 @dataclass(frozen=True)
 class Estimate:
-    """A number with its bootstrap interval."""
+    """A number with its interval."""
 
     value: float
     low: float

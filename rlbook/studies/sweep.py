@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 
 from rlbook._utils.checks import name_of, suggest
 from rlbook._utils.files import locked
+from rlbook.agents.base import defaults
 from rlbook.envs.factory import Source
 from rlbook.studies import resume
 from rlbook.studies.plans import (
+    EDITION,
+    EVERY,
     MAX_STEPS,
     Arms,
     Grid,
@@ -54,6 +57,7 @@ def study(
     episodes: int = 100,
     explore: bool = False,
     max_steps: int | None = None,
+    evaluate_every: int | None = None,
     measure: Measure | None = None,
     floors: Mapping[str, float] | None = None,
     path: str | os.PathLike | None = None,
@@ -85,6 +89,8 @@ def study(
         episodes: Episodes of the evaluation.
         explore: For the evaluation, as in `rl.evaluate`.
         max_steps: For the evaluation, as in `rl.evaluate`.
+        evaluate_every: Steps between evaluations during training, of up to 20 episodes each. They
+            give the curve "evaluation_return", and leave the training as it would be.
         measure: A function from a trained agent to further numbers by name, which `scores` and
             `compare` take as metrics.
         floors: By arm, a score that a healthy run clears easily. It is only recorded.
@@ -111,6 +117,8 @@ def study(
     }
     if max_steps is not None:
         training[MAX_STEPS] = max_steps
+    if evaluate_every is not None:
+        training[EVERY] = evaluate_every
     options = dict(options or {})
     if env_options:
         options = {"env_options": dict(env_options)} | options
@@ -120,10 +128,12 @@ def study(
     for name in floors:
         if name not in plans:
             raise ValueError(f"floors names {name!r}, which is not an arm. {suggest(name, plans)}")
-    result = Study(settings_of(plans), floors=floors)
     path = None if path is None else Path(path).expanduser()
+    edition = resume.edition_for(path)
+    with defaults.of_edition(edition):
+        result = Study(settings_of(plans), floors=floors, edition=edition)
 
-    with _opened(path, result, plans, trust) as stored:
+    with defaults.of_edition(edition), _opened(path, result, plans, trust) as stored:
         finished = {_key(run) for run in stored.runs}
         asked = [(arm, seed) for seed in seeds for arm in plans]
         todo = [key for key in asked if key not in finished]
@@ -187,7 +197,9 @@ def _opened(
 
 
 def _started(todo: Todo, plans: Plans, jobs: int, client: "Client | None") -> Outcomes:
-    plans = {arm: portable(plan) for arm, plan in plans.items()}
+    plans = {
+        arm: portable(plan) | {EDITION: defaults.present_edition()} for arm, plan in plans.items()
+    }
     if client is None:
         return locally(todo, plans, jobs)
     return on_cluster(todo, plans, client)

@@ -4,6 +4,7 @@ import math
 import pickle
 import threading
 import traceback
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import NamedTuple, SupportsFloat
@@ -11,15 +12,17 @@ from typing import NamedTuple, SupportsFloat
 import numpy as np
 
 from rlbook._utils import seeding
+from rlbook.agents.base import defaults
 from rlbook.agents.base.agent import Agent
 from rlbook.envs.factory import make
-from rlbook.history import Series
-from rlbook.studies.plans import Measure, Plan, Training
+from rlbook.history import INFO, Series
+from rlbook.studies.plans import EDITION, Measure, Plan, Training
 from rlbook.studies.results import Line, stretch_ends
-from rlbook.training.evaluate import evaluate
+from rlbook.training.evaluate import Evaluation, evaluate
 from rlbook.training.loop import train
 
 CURVE_POINTS = 50
+CURVE_EPISODES = 20  # of each evaluation during training
 EVALUATION_COPIES = 10  # whatever the arm's n, so that all arms meet the same episodes
 
 # The significant digits that are stored.
@@ -40,8 +43,10 @@ class Outcome(NamedTuple):
 
 def run(arm: str, seed: int, plan: Plan) -> Outcome:
     """Carry out the plan with this seed. An error is returned, and not raised."""
+    plan = dict(plan)
+    edition = plan.pop(EDITION)
     try:
-        with _one_run_at_a_time, seeding.torch_threads(1):
+        with _one_run_at_a_time, seeding.torch_threads(1), defaults.of_edition(edition):
             if "env" in plan:
                 found = _train_agent(Training.of(plan), seed)
             else:
@@ -66,28 +71,61 @@ def failure(arm: str, seed: int, error: Exception) -> Outcome:
 def _train_agent(plan: Training, seed: int) -> Line:
     with closing(make(plan.env, plan.n, **plan.env_options)) as env:
         agent = plan.agent(env, seed=seed, **plan.options)
-        history = train(agent, env, plan.steps, progress=False)
-
-    copies = min(int(plan.episodes), EVALUATION_COPIES)
-    with closing(make(plan.env, copies, **plan.env_options)) as env:
-        evaluation = evaluate(
-            agent,
-            env,
-            plan.episodes,
-            seed=seeding.derive(seed, "evaluation"),
-            explore=plan.explore,
-            max_steps=plan.max_steps,
-        )
+        evaluations = EvaluationCurves(plan, seed)
+        evaluations(agent)
+        watch = [evaluations] if evaluations.steps else []
+        history = train(agent, env, plan.steps, watch=watch, progress=False)
+    evaluation = _evaluate(agent, plan, plan.episodes, seeding.derive(seed, "evaluation"))
 
     ends = stretch_ends(plan.steps, CURVE_POINTS)
-    curves = {name: series.binned(ends) for name, series in history.items()}
+    curves = {name: series.binned(ends).values for name, series in history.items()}
+    curves |= evaluations.curves()
     line: Line = {
         "returns": _rounded(evaluation.returns, SCORE_DIGITS),
-        "curves": {name: _rounded(curve.values, CURVE_DIGITS) for name, curve in curves.items()},
+        "curves": {name: _rounded(values, CURVE_DIGITS) for name, values in curves.items()},
     }
+    if evaluations.steps:
+        line["steps"] = dict.fromkeys(evaluations.curves(), evaluations.steps)
+
+    infos = {name: x for name, x in evaluation.summary().items() if INFO in name}
+    if infos:
+        line["measures"] = _rounded_by_name(infos)
     if plan.measure is not None:
-        line["measures"] = _measured(agent, plan.measure)
+        line["measures"] = line.get("measures", {}) | _measured(agent, plan.measure)
     return line
+
+
+class EvaluationCurves:
+    """A watcher that evaluates at the start, every so many steps, and at the end."""
+
+    def __init__(self, plan: Training, seed: int) -> None:
+        self.plan = plan
+        self.seed = seeding.derive(seed, "validation")  # other episodes than the final score's
+        self.steps = []
+        if plan.evaluate_every is not None:
+            self.steps = [*range(0, int(plan.steps), int(plan.evaluate_every)), int(plan.steps)]
+        self.points: list[dict[str, float]] = []
+        self._start: int | None = None  # an agent may come with steps of its own
+
+    def __call__(self, agent: Agent) -> None:
+        if self._start is None:
+            self._start = agent.steps
+        due = bisect_right(self.steps, agent.steps - self._start) - len(self.points)
+        if due:  # a long update may pass several
+            episodes = min(self.plan.episodes, CURVE_EPISODES)
+            self.points += [_evaluate(agent, self.plan, episodes, self.seed).summary()] * due
+
+    def curves(self) -> dict[str, np.ndarray]:
+        names = dict.fromkeys(name for point in self.points for name in point)
+        return {name: np.array([x.get(name, np.nan) for x in self.points]) for name in names}
+
+
+def _evaluate(agent: Agent, plan: Training, episodes: int, seed: int) -> Evaluation:
+    copies = min(int(episodes), EVALUATION_COPIES)
+    with closing(make(plan.env, copies, **plan.env_options)) as env:
+        return evaluate(
+            agent, env, episodes, seed=seed, explore=plan.explore, max_steps=plan.max_steps
+        )
 
 
 def _measured(agent: Agent, measure: Measure) -> dict[str, float | None]:

@@ -21,16 +21,15 @@ from torch import Tensor
 
 from rlbook._utils.files import read_tensors, write_tensors
 from rlbook.agents import AGENTS
+from rlbook.agents.base import defaults
 from rlbook.agents.base.agent import Agent
-from rlbook.agents.base.option_values import AbsentSchedule
 from rlbook.history import History, Series
 from rlbook.state import attributes, decoder, encoder
 from rlbook.state.decoder import Change
 from rlbook.state.tensors import tensors_of
-from rlbook.training import history_file, manifests, migrations, replay_kinds
+from rlbook.training import editions, history_file, manifests, migrations, replay_kinds
 from rlbook.training.history_file import HistoryFile
 from rlbook.training.manifests import Manifest, SavedAgent
-from rlbook.trees import flatten
 
 VERSION = 2
 
@@ -43,8 +42,8 @@ Tensors: TypeAlias = dict[str, Tensor]
 def save(agent: Agent, path: str | os.PathLike, *, replay: bool = False) -> None:
     """Store networks, normalisers, optimisers, attributes, random state, options and history.
 
-    Hooks go by name only. An attribute that cannot be stored, such as a file, is named in a
-    warning.
+    Hooks and schedules of your own go by name only. An attribute that cannot be stored, such as a
+    file, is named in a warning.
 
     Args:
         agent: Any `rl.Agent`.
@@ -69,6 +68,8 @@ def load(
         into: For an agent of your own class, build one and pass it here. It keeps its own options,
             and gets the stored attributes. If you gave it other arguments than the saved one had,
             it also keeps what its constructor set, wherever the saved agent never changed that.
+            If the library's defaults have changed since the saved one was built, its constructor
+            runs again under the earlier ones.
         replay: Load the replay too, if the file holds one.
         options: These replace stored options. The agent is on the CPU unless `device` is given.
             This is also how to hand back a hook, as in `rl.load(path, advantage=my_gae)`.
@@ -92,16 +93,17 @@ def load(
     agent = _build(saved, options, path) if into is None else into
 
     # All that can fail comes first, so that a refusal changes nothing.
-    agent.spaces.require(saved.spaces, str(path))
-    weights = _under("agent/", tensors)
-    if manifest["version"] == 1:
-        weights = migrations.tensors_from_version_1(agent, weights)
     source = f"{path} ({saved.kind})"
-    _require_same_shapes(agent, weights, source)
-    manifests.require_same_conventions(agent, saved, source)
-    changes = _attribute_changes(agent, manifest, tensors, path)
-    if replay:
-        changes += _replay_changes(agent, tensors)
+    with editions.rebuilt_under(agent, saved.edition, source):
+        agent.spaces.require(saved.spaces, str(path))
+        weights = _under("agent/", tensors)
+        if manifest["version"] == 1:
+            weights = migrations.tensors_from_version_1(agent, weights)
+        _require_same_shapes(agent, weights, source)
+        manifests.require_same_conventions(agent, saved, source)
+        changes = _attribute_changes(agent, manifest, tensors, path)
+        if replay:
+            changes += _replay_changes(agent, tensors)
 
     for name, tensor in tensors_of(agent).items():
         tensor.copy_(weights[name])
@@ -188,13 +190,8 @@ def _build(saved: SavedAgent, given: dict[str, object], path: Path) -> Agent:
             "Build one, then rl.load(path, into=it)."
         )
     options = saved.options | {"device": "cpu"} | given
-    for place, value in flatten(options).items():
-        if isinstance(value, AbsentSchedule):
-            raise ValueError(
-                f"{path} was trained with a schedule of your own, {value.name}, and a checkpoint "
-                f"holds no code. Pass it again: rl.load(path, {place[0]}=...)."
-            )
-    agent = AGENTS[saved.kind](saved.spaces, **options)
+    with defaults.of_edition(saved.edition):  # for the options that it has gained since
+        agent = AGENTS[saved.kind](saved.spaces, **options)
     if saved.replay is not None:
         replay_kinds.rebuild(agent, saved.replay, given)
     return agent

@@ -25,7 +25,7 @@ from rlbook.envs.structured import Leaf, leaves_of
 from rlbook.episodes import Episodes
 from rlbook.replay.store import Store
 from rlbook.runner.calls import COUNT
-from rlbook.schedules import Linear, arguments_of
+from rlbook.schedules import arguments_of, is_data
 from rlbook.state import attributes, values
 from rlbook.state.tensors import tensors_of
 
@@ -53,8 +53,8 @@ def of_constant(value: object) -> Form | None:
             return str(value)
         case np.generic():
             return str(value.dtype), value.tobytes()
-        case Linear() if type(value) is Linear:
-            return "Linear", tuple(arguments_of(value).items())
+        case _ if is_data(value):
+            return type(value).__name__, tuple(arguments_of(value).items())
     return None
 
 

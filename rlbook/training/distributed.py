@@ -68,7 +68,7 @@ class RankGroup:
             for count, own in shares
             for episode in own
         ]
-        return total, sorted(dated)
+        return total, sorted(dated, key=lambda episode: episode[:-1])
 
     def average(self, metrics: dict[str, float]) -> dict[str, float]:
         """Each metric's mean over the ranks that have it."""

@@ -1,6 +1,6 @@
 """Measuring a policy without changing it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,19 +9,29 @@ from rlbook._utils.checks import whole_number
 from rlbook.agents.base.plain_policy import Policy, as_agent
 from rlbook.envs import Env
 from rlbook.runner import Runner
+from rlbook.runner.runner import info_columns
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The raw return and the length of each episode."""
+    """The raw return and the length of each episode.
+
+    `info[KEY]` has that number from each episode's last info, or NaN where it was missing.
+    """
 
     returns: np.ndarray
     lengths: np.ndarray
+    info: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def mean(self) -> float:
         """The mean return."""
         return float(self.returns.mean())
+
+    def summary(self) -> dict[str, float]:
+        """The means, under the names that a history or a study gives them."""
+        means = {"evaluation_return": self.mean, "evaluation_length": float(self.lengths.mean())}
+        return means | {f"evaluation_info/{key}": float(x.mean()) for key, x in self.info.items()}
 
     def __repr__(self) -> str:
         return (
@@ -59,4 +69,4 @@ def evaluate(
             pass  # the runner keeps the scores
     returns = [episode.total for episode in runner.episodes]
     lengths = [episode.length for episode in runner.episodes]
-    return Evaluation(np.array(returns), np.array(lengths))
+    return Evaluation(np.array(returns), np.array(lengths), info_columns(runner.episodes))

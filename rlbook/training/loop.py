@@ -3,7 +3,7 @@
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from torch import nn
 
@@ -72,7 +72,7 @@ def train(
     with (
         _interruptible(agent),
         seeding.torch_threads(threads),
-        _started(watchers, agent, group),
+        started(watchers, agent, group),
         tqdm(total=steps, unit="step", unit_scale=True, leave=False, disable=not progress) as bar,
     ):
         while agent.steps < end:
@@ -128,8 +128,8 @@ class Trainer:
         before = agent.steps
         agent.steps += taken
         for episode in episodes:
-            point = {"episode_return": episode.total, "episode_length": episode.length}
-            agent.history.record(before + episode.step, point)
+            step = before + episode.step
+            agent.history.record_episode(step, episode.total, episode.length, episode.info)
         agent.history.record(agent.steps, group.average(metrics))
         return episodes
 
@@ -155,9 +155,11 @@ def _eval_layers(agent: Agent) -> list[nn.Module]:
 
 
 @contextmanager
-def _started(watchers: list[Watcher], agent: Agent, group: RankGroup) -> Iterator[None]:
+def started(
+    watchers: list[Watcher], agent: Agent, group: RankGroup | None = None
+) -> Iterator[None]:
     """Call the watchers' `start`, and their `finish` however the block ends."""
-    with group.reporting_errors():
+    with group.reporting_errors() if group else nullcontext():
         for watcher in watchers:
             if hasattr(watcher, "start"):
                 watcher.start(agent)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rlbook._utils.checks import name_of
 from rlbook.agents import AGENTS
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.defaults import FIRST_EDITION
 from rlbook.agents.base.hooks import AbsentHook
 from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.agents.base.option_values import from_json, to_json
@@ -23,6 +24,7 @@ class SavedAgent(NamedTuple):
     kind         the name of its class.
     is_custom    whether that class is the user's own.
     options      its keywords. A stand-in takes the place of a hook or schedule of the user's own.
+    edition      that of the defaults which it was built under.
     conventions  what its weights take for granted and their shapes do not show.
     replay       the kind and settings of a replay that was set by hand, or None.
     """
@@ -31,6 +33,7 @@ class SavedAgent(NamedTuple):
     is_custom: bool
     spaces: Spaces
     options: dict[str, object]
+    edition: int
     conventions: dict[str, object]
     replay: dict[str, Any] | None
     steps: int
@@ -44,6 +47,7 @@ def describe(agent: Agent, left_out: list[str]) -> Manifest:
         "agent": type(agent).__name__,
         "custom": is_custom,
         "options": _options_of(agent),
+        "defaults": agent._edition,
         "hooks": {name: name_of(hook.function) for name, hook in hooks.items()},
         "arguments": agent._arguments,
         "left_out": left_out,
@@ -59,7 +63,7 @@ def describe(agent: Agent, left_out: list[str]) -> Manifest:
 def parse(manifest: Manifest) -> SavedAgent:
     """Read back what `describe` wrote."""
     spaces = Spaces(*map(space_from_json, manifest["spaces"]))
-    options = {name: from_json(value) for name, value in manifest["options"].items()}
+    options = {name: from_json(value, name) for name, value in manifest["options"].items()}
     for name, function_name in manifest["hooks"].items():
         options[name] = AbsentHook(name, function_name)
     return SavedAgent(
@@ -67,6 +71,7 @@ def parse(manifest: Manifest) -> SavedAgent:
         is_custom=manifest["custom"],
         spaces=spaces,
         options=options,
+        edition=int(manifest.get("defaults", FIRST_EDITION)),
         steps=int(manifest["steps"]),
         conventions=dict(manifest["conventions"]),
         replay=manifest.get("replay"),
@@ -106,9 +111,9 @@ def _conventions_of(agent: Agent) -> dict[str, object]:
     conventions: dict[str, object] = {
         "features": [f"obs{spell(path)} / {part.scale:g} ({part.kind})" for path, part in parts],
         "actions": [f"action{spell(path)}" for path in agent.spaces.actions],
-        "scale_reward": agent.options.settings().get("scale_reward"),
     }
+    for name in ("scale_reward", "activation", "layer_norm"):
+        conventions[name] = agent.options.settings().get(name)
     if isinstance(agent, OnPolicyAgent):
         conventions["value heads"] = agent.rewards.heads()
-        conventions["activation"] = agent.options.activation
     return conventions

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from rlbook._utils.checks import name_of
 from rlbook.agents.base.agent import Agent
 from rlbook.envs import Env
-from rlbook.schedules import Linear
+from rlbook.schedules import Piecewise, Ramp
 
 Watcher = Callable[[Agent], object]
 
@@ -24,7 +24,7 @@ def require_agent(agent: object) -> None:
     agent.options.require_hooks()
 
 
-def checked_watchers(watch: Watcher | Iterable[Watcher], env: Env) -> list[Watcher]:
+def checked_watchers(watch: Watcher | Iterable[Watcher], env: Env | None) -> list[Watcher]:
     """One watcher or several, as a list."""
     watchers = [watch] if callable(watch) else list(watch)
     for watcher in watchers:
@@ -60,16 +60,23 @@ def require_learning(
     end = agent.steps + steps
     for name in STEP_SIZES:
         schedule = settings.get(name)
-        if not isinstance(schedule, Linear) or schedule(end - 1) or schedule(end):
+        if isinstance(schedule, Ramp):
+            zero_from = schedule.after + schedule.steps
+            rate = schedule.start
+        elif isinstance(schedule, Piecewise):
+            zero_from = schedule.points[-1][0]
+            rate = max(value for _, value in schedule.points)
+        else:
+            continue  # nothing is known of a function's future
+        if end <= zero_from or schedule(end - 1) or schedule(end):
             continue
-        zero_from = schedule.after + schedule.steps
         if agent.steps < zero_from:
             warnings.warn(
                 f"{name} is 0 from step {zero_from:,}, so learning stops there. Lengthen it.",
                 stacklevel=3,
             )
             continue
-        advice = fix(name, schedule.start) if fix else _restart(agent, name, schedule.start, steps)
+        advice = fix(name, rate) if fix else _restart(agent, name, rate, steps)
         raise ValueError(
             f"{name} has been 0 since step {zero_from:,}, and this agent has taken "
             f"{agent.steps:,}, so it would learn nothing. A schedule counts all of an agent's "

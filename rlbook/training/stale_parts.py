@@ -50,7 +50,7 @@ def _call(optimizer: Optimizer) -> str:
         return f"torch.optim.{type(optimizer).__name__}(...)"
     plain = Adam([torch.zeros(())])
     keywords = ""
-    for name in ("lr", "max_grad_norm", "weight_decay"):
+    for name in ("lr", "max_grad_norm", "weight_decay", "betas", "eps", "decoupled"):
         if getattr(optimizer, name) != getattr(plain, name):
-            keywords += f", {name}={getattr(optimizer, name):g}"
+            keywords += f", {name}={getattr(optimizer, name)}"
     return f"rl.nets.Adam(...{keywords})"

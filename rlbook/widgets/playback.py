@@ -4,6 +4,7 @@ import html
 import io
 import math
 import os
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from rlbook._utils.checks import import_extra
 from rlbook._utils.files import write_atomically
 from rlbook.plots.canvas import Picture, display_picture
 from rlbook.widgets.view import view_of
@@ -21,6 +23,7 @@ ANIMATION_FRAMES = 60
 ANIMATION_COLORS = 16
 
 FILE_FORMATS = {".gif": "gif", ".png": "png", ".webp": "webp"}
+CODECS = {".mp4": "h264", ".webm": "vp9"}
 FILE_FPS = 50  # browsers slow a quicker GIF down
 
 WIDGET_FPS = 15  # it skips steps to stay near this, since each frame is a round trip to the kernel
@@ -59,12 +62,19 @@ class Playback:
         return file.getvalue()
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write the episode as an animation at the env's own pace: a .gif, .webp or .png file."""
+        """Write the episode at the env's own pace: a .gif, .webp, .png, .mp4 or .webm file.
+
+        The last two are videos, which need the extra "video".
+        """
         path = Path(path).expanduser()
-        kind = FILE_FORMATS.get(path.suffix.lower())
+        suffix = path.suffix.lower()
+        if suffix in CODECS:
+            write_atomically(path, _video(self._images(stride=1), self.fps, suffix))
+            return
+        kind = FILE_FORMATS.get(suffix)
         if kind is None:
             raise ValueError(
-                f"Give a file name that ends in .gif, .webp or .png, not {path.name!r}."
+                f"The file's name must end in .gif, .webp, .png, .mp4 or .webm, not {path.name!r}."
             )
         stride = math.ceil(self.fps / FILE_FPS)
         first, *others = self._images(stride)
@@ -113,6 +123,20 @@ class Playback:
         width = Image.open(io.BytesIO(self.frames[0])).width
         picture = Picture(self.animation(), width)
         display_picture(picture, repr(self), view=view_of(self.widget()))
+
+
+def _video(images: list[Image.Image], fps: float, suffix: str) -> bytes:
+    av = import_extra("av", "video")
+    file = io.BytesIO()
+    with av.open(file, "w", format=suffix.removeprefix(".")) as video:
+        stream = video.add_stream(CODECS[suffix], rate=Fraction(fps).limit_denominator(1000))
+        # Players want colours at half the resolution, which takes even sides.
+        stream.pix_fmt = "yuv420p"
+        stream.width, stream.height = (side + side % 2 for side in images[0].size)
+        for image in images:
+            video.mux(stream.encode(av.VideoFrame.from_image(image)))
+        video.mux(stream.encode())  # the frames that the encoder still holds
+    return file.getvalue()
 
 
 def _html_table(step: StepFacts) -> str:

@@ -54,7 +54,7 @@ def play(
         agent = as_agent(agent, runner.spaces)
         stack.enter_context(agent.frozen(seeding.derive(seed, "actions")))
         for row in runner.play(agent.act, 1, explore=explore, max_steps=max_steps + 1):
-            total += row.reward[0]
+            total += row.reward[0] if row.raw_reward is None else row.raw_reward[0]
             steps.append(_facts(agent, runner, row, total))
             if len(steps) == max_steps:
                 break

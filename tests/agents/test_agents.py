@@ -122,13 +122,17 @@ CHANGES = {
     "initial_alpha": 0.01, "target_entropy": 0.68, "truncation": 0.5, "max_kl_slope": 1e-3,
     "torso": lambda spaces: torch.nn.Linear(spaces.n_features, 3), "memory": "lstm", "memory_size": 3,
     "model": lambda spaces, hidden, **design: rl.nets.ActorCritic(spaces, (7,), **design),
-    "target_kl": 1e-9, "critic_lr": 0.02,
-    "sequence_length": 4, "activation": "relu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
+    "target_kl": 1e-9, "critic_lr": 0.02, "adam_betas": (0.5, 0.9), "adam_eps": 0.1, "gradient_period": 3,
+    "sequence_length": 4, "activation": "silu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
 }  # fmt: skip
 # These are tested where an env has the structure.
 FOR_STRUCTURE = ("entropy_shares", "clip_per_key", "critic_per_substep", "initial_log_std")
-NEEDS = {rl.DQN: {"prioritized": True, "lr": 0.1}, rl.DDPG: {"noise": "ou"}}  # without these, some options are idle
-NEEDS |= {rl.A2C: {"memory": "gru"}, rl.PPO: {"memory": "gru"}}
+NEEDS = {  # without these, some options are idle
+    "priority_exponent": {"prioritized": True}, "importance_exponent": {"prioritized": True},
+    "noise": {"noise": "ou"}, "noise_theta": {"noise": "ou"}, "adamw": {"weight_decay": 0.1},
+    "memory_size": {"memory": "gru"}, "sequence_length": {"memory": "gru"},
+    "gradient_period": {"gradient_steps": None}, "double": {"lr": 0.1},
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("kind", LEARNERS)
@@ -139,11 +143,14 @@ def test_every_option_changes_the_weights(kind):
     def weights(agent):
         return dict(agent.named_parameters())
 
-    plain = trained(kind, task, **NEEDS.get(kind, {}))[0]
+    changes = CHANGES | ({"model": lambda spaces: torch.nn.Linear(4, 2)} if kind is rl.DQN else {})
+    plain = trained(kind, task)[0]
     for name, value in plain.options.settings().items():
         if name not in ("device", *FOR_STRUCTURE):
-            change = {name: not value if isinstance(value, bool) else CHANGES[name]}
-            assert not same(weights(plain), weights(trained(kind, task, **NEEDS.get(kind, {}) | change)[0])), name
+            needs = NEEDS.get(name, {})
+            before = trained(kind, task, **needs)[0] if needs else plain
+            change = {name: not value if isinstance(value, bool) else changes[name]}
+            assert not same(weights(before), weights(trained(kind, task, **needs | change)[0])), name
 
 
 @pytest.mark.parametrize("kind", LEARNERS)

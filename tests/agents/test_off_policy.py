@@ -289,3 +289,38 @@ def test_a_replay_takes_memory_only_as_rows_come():
     agent = rl.DQN(Counter(), **small(rl.DQN, capacity=10**12))
     rl.train(agent, Counter(), 40, progress=False)
     assert len(pickle.dumps(agent.replay)) < 10_000
+
+
+@pytest.mark.parametrize("kind", [rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC])
+def test_images_go_through_a_torso_that_learns_and_is_saved(kind, tmp_path):
+    env = Scripted(Box(0, 255, (1, 6, 6), np.uint8), Box(-1, 1, (2,)) if kind.actions == "bounded" else None)
+    agent = kind(env, **small(kind))
+    before = {name: x.clone() for name, x in agent.named_parameters() if "torso" in name and x.ndim == 4}
+    rl.train(agent, env, 128, progress=False)
+    assert before and not [name for name, x in before.items() if torch.equal(x, agent.get_parameter(name))]
+    rl.save(agent, tmp_path / "agent")
+    assert same(snapshot(rl.load(tmp_path / "agent")), snapshot(agent))
+
+
+@pytest.mark.parametrize(("copies", "horizon", "period"), [(1, 1, 8), (4, 4, 8), (3, 1, 2), (5, 2, 1)])
+def test_gradient_steps_keep_their_period_on_any_number_of_copies(copies, horizon, period):
+    options = {"horizon": horizon, "gradient_steps": None, "gradient_period": period, "warmup": 0}
+    assert trained(rl.DQN, steps=240, n=copies, **options)[0].optimizer.count == 240 // period
+
+
+def test_dqn_with_a_network_of_ones_own(tmp_path):
+    def network(spaces):
+        return torch.nn.Linear(spaces.n_features, spaces.n_actions)
+
+    agent, env = trained(rl.DQN, model=network)
+    rl.save(agent, tmp_path / "agent")
+    assert same(snapshot(rl.load(tmp_path / "agent", model=network)), snapshot(agent))
+    with pytest.raises(ValueError, match="pass it again"):
+        rl.load(tmp_path / "agent")
+    for options, words in [
+        ({"model": network(agent.spaces)}, "a class or function"),
+        ({"model": lambda spaces: torch.nn.Linear(4, 3)}, r"Q \[N, 2\]"),
+        ({"model": network, "dueling": True}, "whole network"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            rl.DQN(env, **options)

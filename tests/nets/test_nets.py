@@ -138,3 +138,37 @@ def test_a_replaced_layer_is_the_one_that_is_used():
     for layer in (torch.nn.Linear(3, 4, bias=False), torch.nn.Softmax(-1)):
         net.layers[-1] = layer
         close(net(torch.ones(2)), layer(net.layers[0](torch.ones(2)).tanh()).detach())
+
+
+@pytest.mark.parametrize("adamw", [False, True])
+def test_an_agents_adam_options_are_torchs(adamw):
+    options = rl.SAC.options_type(adam_betas=(0.5, 0.8), adam_eps=0.01, weight_decay=0.3, adamw=adamw)
+    ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
+    adam = options.adam([ours], lr=0.1)
+    oracle = (torch.optim.AdamW if adamw else torch.optim.Adam)([theirs], 0.1, (0.5, 0.8), 0.01, 0.3)
+    for _ in range(5):
+        adam.minimize(ours.sin().sum())
+        theirs.grad = theirs.detach().cos()
+        oracle.step()
+    close(ours, theirs.detach(), 1e-6)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "tanh", "silu"])
+def test_critics_computed_together_equal_plain_networks(activation, layer_norm):
+    spaces = rl.envs.Spaces.of(rl.make("Pendulum-v1"))
+    design = {"activation": activation, "layer_norm": layer_norm}
+    critics = rl.nets.Critics(spaces, (5, 4), torso=lambda spaces: torch.nn.Linear(3, 2), **design)
+    features, action = torch.linspace(-2, 2, 18).view(6, 3), torch.linspace(-1, 1, 6).view(6, 1)
+    for index in range(2):
+        plain = rl.nets.MLP(3, 5, 4, 1, **design)
+        for layer, weight, bias in zip(plain.layers, critics.weights, critics.biases, strict=True):
+            layer.weight.data, layer.bias.data = weight[index], bias[index, :, 0]
+        close(critics(features, action)[index], plain(torch.cat([critics.torso(features), action], -1)).detach())
+    close(critics.first(features, action), critics(features, action)[0].detach())
+
+
+def test_layer_norm_bounds_a_networks_output():
+    network = rl.nets.MLP(2, 16, 1, activation="relu", layer_norm=True)
+    last = network.layers[-1]
+    assert network(torch.full((1, 2), 1e6)).abs() <= 4 * last.weight.norm() + last.bias.abs()  # 16 units have length 4

@@ -125,6 +125,27 @@ def test_an_animation_shows_the_outcome_in_its_true_colours():
     assert shown == [(red, 0, 200) for red in (0, 80, 160, 240)]
 
 
+@pytest.mark.parametrize("name", ["run.mp4", "run.WEBM"])
+def test_a_video_has_every_frame_at_the_envs_pace(name, tmp_path):
+    import av
+
+    playback = rl.play(lambda obs: 1, Odd(), seed=0)
+    playback.save(tmp_path / name)
+    with av.open(tmp_path / name) as video:
+        frames = list(video.decode(video=0))
+    assert [frame.time for frame in frames] == pytest.approx([0, 0.08, 0.16, 0.24])
+    assert [frame.to_image().getpixel((3, 3))[0] for frame in frames] == pytest.approx([0, 80, 160, 240], abs=6)
+
+
+class Odd(Scripted):
+    """Its pictures have odd sides, and redden as time passes."""
+
+    render_mode, metadata = "rgb_array", {"render_fps": 12.5}
+
+    def render(self):
+        return np.full((15, 21, 3), (80 * self.time, 0, 0), np.uint8)
+
+
 @pytest.mark.parametrize("name", ["run.gif", "run.WEBP", "run.png"])
 def test_a_playback_is_saved_whole_at_the_envs_pace(name, tmp_path):
     from PIL import Image
@@ -138,5 +159,5 @@ def test_a_playback_is_saved_whole_at_the_envs_pace(name, tmp_path):
             image.load()
             milliseconds += image.info["duration"]
     assert milliseconds == 20 * (len(playback.steps) + 1)
-    with pytest.raises(ValueError, match=r"ends in \.gif"):
+    with pytest.raises(ValueError, match=r"end in \.gif"):
         playback.save(tmp_path / "run.txt")

@@ -32,15 +32,31 @@ def example(page, language, index=0):
     return re.findall(f"```{language}\n(.*?)```", text, re.S)[index]
 
 
-def test_the_recipes_run(tmp_path, monkeypatch):
+def draws_a_curve(found):
+    return found["study"].curves(metric="evaluation_return")[0].tolist() == [0, 2048, 4096]
+
+
+RECIPES = {  # by heading, what must hold once its code has run
+    "Follow a success rate": lambda x: len(x["history"]["info/success"]) == len(x["history"]["episode_return"]) > 0,
+    "Stop early": lambda x: x["agent"].steps < 100_000 and x["agent"].history["episode_return"].recent() >= 50,
+    "Schedule an option": lambda x: x["agent"].history["lr"].values.tolist() == [1e-3, 5e-4],
+    "Change an off-policy agent's parts": lambda x: "q" in x["sac"].history and "q" in x["dqn"].history,
+    "Score a rule, or another library's agent": lambda x: x["score"].mean > 400 and x["episodes"][0].source == "lean",
+    "Draw evaluation curves, with intervals": draws_a_curve,
+    "Learn from a dataset": lambda x: len(x["history"]["evaluation_return"]) == 3,
+    "Take a policy out of rlbook": lambda x: x["torques"].shape == (2, 1),
+    "Save an episode as an animation or a video": lambda x: Path("run.gif").read_bytes().startswith(b"GIF"),
+    "Play Atari as the papers do": lambda x: "q" in x["agent"].history,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("heading", RECIPES)
+def test_a_recipe_runs_by_itself(heading, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+    assert re.findall("^## (.*)", page, re.M) == list(RECIPES)
     monkeypatch.chdir(tmp_path)
-    found = {"rl": rl}
-    exec(example("recipes.md", "python", 0), found)
-    assert found["agent"].steps < 100_000 and found["agent"].history["episode_return"].recent() >= 50
-    exec(example("recipes.md", "python", 1), found)
-    assert found["score"].mean > 400 and found["episodes"][0].source == "lean"
-    exec(example("recipes.md", "python", 2), found)
-    assert (tmp_path / "run.gif").read_bytes().startswith(b"GIF")
+    exec(example("recipes.md", "python", list(RECIPES).index(heading)), found := {"rl": rl})
+    assert RECIPES[heading](found)
 
 
 def test_the_example_env_is_right_and_trains():

@@ -20,7 +20,7 @@ def test_rows_on_the_counter_and_the_place_between_calls():
     close(torch.cat([one.obs, two.obs]), (10, 11, 20, 21, 30))
     close(torch.cat([one.next_obs, two.next_obs]), (11, 12, 21, 22, 31))
     assert torch.cat([one.first, two.first]).flatten().tolist() == [True, False, True, False, True]
-    assert (episodes, runner.episodes, runner.steps) == ([(2, 0, 2, 2)], [(4, 0, 2, 2)], 5)
+    assert (episodes, runner.episodes, runner.steps) == ([(2, 0, 2, 2, {})], [(4, 0, 2, 2, {})], 5)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

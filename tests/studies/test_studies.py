@@ -248,3 +248,31 @@ def test_env_options_reach_training_and_evaluation_and_are_recorded(tmp_path):
         small(path=tmp_path / "study.json")
     (ax := rl.plots.bands(study)).figure.savefig(tmp_path / "plot.png")
     assert "2 seeds" in ax.get_legend().get_texts()[0].get_text()
+
+
+@pytest.mark.parametrize("kind", [rl.A2C, rl.REINFORCE])
+def test_evaluation_curves_leave_the_training_as_it_was(kind, tmp_path):
+    settings = {"steps": 100, "n": 2, "seeds": 2, "episodes": 2, "options": {"horizon": 8}, "jobs": 1}
+    plain = rl.study(kind, "CartPole-v1", **settings)
+    rl.study(kind, "CartPole-v1", **settings, evaluate_every=40, path=tmp_path / "study")
+    study = rl.Study.load(tmp_path / "study")
+    steps, values = study.curves(metric="evaluation_return")
+    assert steps.tolist() == [0, 40, 80, 100] and values.shape == (2, 4) and values.min() >= 8
+    assert study.scores().tolist() == plain.scores().tolist()
+    np.testing.assert_array_equal(study.curves()[1], plain.curves()[1])
+    with pytest.raises(ValueError, match="evaluate_every"):
+        plain.curves(metric="evaluation_return")
+    with pytest.raises(ValueError, match=r"evaluation\.every was 40"):
+        rl.study(kind, "CartPole-v1", **settings, evaluate_every=50, path=tmp_path / "study")
+
+
+def test_an_arms_interval_and_its_band_are_students():
+    def squares(seed):
+        return {"score": seed**2, "curve": rl.Series(np.array([1, 2]), np.array([seed**2, 0]))}
+
+    study = rl.study(squares, jobs=1)
+    wanted = scipy.stats.ttest_1samp([0, 1, 4, 9, 16], 0).confidence_interval()
+    interval = study.interval()
+    close([interval.value, interval.low, interval.high], [6, *wanted])
+    heights = rl.plots.bands(study, "curve", interval=True).collections[0].get_paths()[0].vertices[:, 1]
+    close([heights.min(), heights.max()], wanted)

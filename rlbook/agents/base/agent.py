@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlbook._utils import seeding
 from rlbook._utils.checks import suggest
-from rlbook.agents.base import refusals
+from rlbook.agents.base import defaults, refusals
 from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
 from rlbook.envs import Env, Spaces
@@ -56,15 +56,20 @@ class Agent(nn.Module):
     _UNSAVED = (
         *("options", "spaces", "device", "history"),
         *("_memory", "_uncounted", "_task", "_as_built", "_arguments"),
+        *("_call", "_edition", "_by_edition"),
     )
-    _as_built: dict[str, Any]  # this and the next are set by `construction.note`
+    _as_built: dict[str, Any]  # these are set by `construction`
     _arguments: dict[str, str]
+    _call: construction.Call | None = None
 
     def __init__(self, env: Env | Spaces, **options: Any) -> None:
         super().__init__()
         name = type(self).__name__
-        self.options = self.options_type.parse(name, options)
         self.spaces = Spaces.of(env)
+        setting = defaults.Setting(self.spaces, getattr(env, "num_envs", 1), given=options)
+        self.options = self.options_type.parse(name, setting)
+        self._edition = defaults.present_edition()
+        self._by_edition = defaults.differences(self.options_type, setting)
         refusals.require_actions(name, self.actions, self.spaces)
         self.device = torch.empty(0, device=self.options.device).device  # "cuda" gains its index
         self.rng = torch.Generator().manual_seed(seeding.derive(self.options.seed, "agent"))

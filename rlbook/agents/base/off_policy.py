@@ -7,27 +7,32 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
-from rlbook.agents.base.options import Options
 from rlbook.batch import Batch
-from rlbook.envs import Env
+from rlbook.envs import Env, Spaces
 from rlbook.history import Metrics
+from rlbook.nets import Critics, TorsoMLP
+from rlbook.nets.mlp import Activation
+from rlbook.nets.torsos import TorsoChoice
 from rlbook.normalizers import RewardSize
-from rlbook.replay import Replay, Transitions
+from rlbook.replay import PrioritizedReplay, Replay, Transitions
 from rlbook.rewards.registry import StreamChoices
 from rlbook.rewards.relabel import Relabeller
 from rlbook.rules import Count, CountOrZero, Fraction, Positive, Widths
-from rlbook.schedules import Scheduled
+from rlbook.schedules import Linear, Scheduled
 from rlbook.trees import Tree, tree_map
 
 
 @dataclass(kw_only=True, frozen=True)
-class OffPolicyOptions(Options):
+class OffPolicyOptions(AdamOptions):
     """What the agents take that replay single transitions."""
 
     horizon: int = 1
     gradient_steps: Annotated[int | None, Count] = None
-    """Gradient steps in an update. None is one for each new transition."""
+    """Gradient steps in an update. None leaves that to `gradient_period`."""
+    gradient_period: Annotated[int, Count] = 1
+    """New transitions for each gradient step, unless `gradient_steps` is given."""
     batch_size: Annotated[int, Count] = 128
     """Transitions in a sample."""
     warmup: Annotated[int, CountOrZero] = 1000
@@ -36,17 +41,46 @@ class OffPolicyOptions(Options):
     """Transitions kept. Memory is taken as they come."""
     hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
     """The widths of the dense layers."""
+    activation: Activation = "relu"
+    """In the dense layers: "tanh", "relu" or "silu"."""
+    layer_norm: bool = False
+    """Standardise the units of each of the critics' dense layers, which keeps Q from diverging."""
+    torso: TorsoChoice = None
+    """The layers that read images, by name or as a function of the spaces. None chooses."""
     lr: Annotated[Scheduled, Positive] = 1e-3
     """Adam's learning rate."""
     gamma: Annotated[float, Fraction] = 0.99
     """γ: the discount."""
     n_step: Annotated[int, Count] = 1
     """Rewards in a target before it bootstraps. They are not corrected for old policies."""
+    prioritized: bool = False
+    """Replay a transition more often the larger its TD error was."""
+    priority_exponent: Annotated[float, Fraction] = 0.6
+    """Prioritised replay's α: 0 is uniform."""
+    importance_exponent: Annotated[Scheduled, Fraction] = Linear(0.4, 1.0, 100_000)
+    """Prioritised replay's β: 1 makes up fully for how a sample was drawn."""
     normalize_obs: bool = True
     scale_reward: bool = True
     """Divide rewards by their root mean square so far. They are never shifted."""
     rewards: StreamChoices | None = None
     """Reward streams by name, beside the env's reward or in its place."""
+
+    def actor(self, spaces: Spaces, outputs: int) -> TorsoMLP:
+        """An actor as these options describe it. Its outputs start near 0."""
+        return TorsoMLP(
+            spaces, self.hidden, outputs, torso=self.torso, activation=self.activation, gain=0.1
+        )
+
+    def critics(self, spaces: Spaces, count: int) -> Critics:
+        """`count` critics as these options describe them. Their torso is not the actor's."""
+        return Critics(
+            spaces,
+            self.hidden,
+            count,
+            torso=self.torso,
+            activation=self.activation,
+            layer_norm=self.layer_norm,
+        )
 
 
 class OffPolicyAgent(Agent):
@@ -77,13 +111,19 @@ class OffPolicyAgent(Agent):
     def make_replay(self) -> Replay:
         """The replay that a new agent starts with."""
         o = self.options
+        if o.prioritized:
+            return PrioritizedReplay(
+                o.capacity, gamma=o.gamma, n_step=o.n_step, priority_exponent=o.priority_exponent
+            )
         return Replay(o.capacity, gamma=o.gamma, n_step=o.n_step)
 
     def update(self, batch: Batch) -> Metrics:
+        o = self.options
+        gradient_steps = o.gradient_steps or self.times_due(o.gradient_period, batch)
         self.store(batch)
-        if self.warmup_left():
+        if self.warmup_left() or not gradient_steps:
             return {}
-        return self.learn(self.options.gradient_steps or batch.reward.numel())
+        return self.learn(gradient_steps)
 
     def store(self, batch: Batch) -> None:
         """Add a batch to the replay, as the env gave it, and its rewards to their scale."""
@@ -107,8 +147,15 @@ class OffPolicyAgent(Agent):
             metrics = {**metrics, **self.rewards.learn(sample.batch(), self.rng)}
         return metrics
 
+    def learn_offline(self) -> Metrics:
+        """One gradient step of `rl.fit`, in which no new transition comes to keep time by."""
+        return self.learn(1)
+
     def sample(self) -> Transitions:
         """Draw one sample from the replay, as it was stored."""
+        if isinstance(self.replay, PrioritizedReplay):
+            beta = self.now(self.options.importance_exponent)
+            return self.replay.sample(self.options.batch_size, self.rng, beta)
         return self.replay.sample(self.options.batch_size, self.rng)
 
     def gradient_step(self, sample: Transitions) -> Metrics:
@@ -119,6 +166,10 @@ class OffPolicyAgent(Agent):
 
     def warmup_left(self) -> int:
         return max(self.options.warmup - self.replay.added, 0)
+
+    def times_due(self, period: int, batch: Batch) -> int:
+        """How often a period of so many transitions runs out in a batch that is not yet stored."""
+        return (self.seen + batch.reward.numel()) // period - self.seen // period
 
     @property
     def seen(self) -> int:

@@ -49,7 +49,7 @@ class OnPolicyAgent(Agent):
 
     def make_optimizer(self) -> Adam:
         """The optimiser of the whole model. A subclass may step only a part of it."""
-        return Adam(self.model.parameters(), max_grad_norm=self.options.max_grad_norm)
+        return self.options.adam(self.model.parameters(), max_grad_norm=self.options.max_grad_norm)
 
     def act(
         self, obs: Tree, memory: Tensor | None = None, *, explore: bool = True

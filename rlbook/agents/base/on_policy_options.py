@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from torch import nn
 
 from rlbook import estimators
+from rlbook.agents.base.adam_options import AdamOptions
+from rlbook.agents.base.defaults import widths
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.options import Options
 from rlbook.envs import Spaces
 from rlbook.nets import ActorCritic
 from rlbook.nets.memory import MemoryChoice
+from rlbook.nets.mlp import Activation
 from rlbook.nets.multi_actor import TurnActorCritic
 from rlbook.nets.torsos import TorsoChoice
 from rlbook.rewards.registry import StreamChoices
@@ -27,7 +29,7 @@ MODEL_KEYWORDS = (
 
 
 @dataclass(kw_only=True, frozen=True)
-class ActorCriticOptions(Options):
+class ActorCriticOptions(AdamOptions):
     """What all three take."""
 
     gamma: Annotated[float, Fraction] = 0.99
@@ -39,9 +41,9 @@ class ActorCriticOptions(Options):
     normalize_obs: bool = True
     scale_reward: bool = True
     """Divide rewards by the deviation of the discounted return. They are never shifted."""
-    hidden: Annotated[tuple[int, ...], Widths] = (64, 64)
+    hidden: Annotated[tuple[int, ...], Widths] = widths((64, 64))
     """The widths of the dense layers."""
-    activation: Literal["tanh", "relu", "silu"] = "tanh"
+    activation: Activation = "tanh"
     """In the dense layers: "tanh", "relu" or "silu"."""
     orthogonal: bool = True
     """Orthogonal first weights and biases of 0, in place of torch's."""

@@ -1,21 +1,28 @@
 """Options' values as JSON data, for checkpoints, studies and runs."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from torch import Tensor
 
 from rlbook._utils.checks import name_of
-from rlbook.schedules import Linear, arguments_of
+from rlbook.rules import OwnSchedule
+from rlbook.schedules import KINDS, Piecewise, Ramp, arguments_of, is_data
 
 
-@dataclass(frozen=True)
 class AbsentSchedule:
-    """Stands for a subclass of `Linear` that a checkpoint knows only by name."""
+    """Stands for a schedule of the user's own, which a checkpoint knows only by name."""
 
-    name: str
+    def __init__(self, option: str, name: str) -> None:
+        self.option = option
+        self.__name__ = name
+
+    def __call__(self, step: int) -> NoReturn:
+        raise ValueError(
+            f"This agent was trained with a schedule of your own, {self.__name__}, and a "
+            f"checkpoint holds no code. Pass it again: rl.load(path, {self.option}=...)."
+        )
 
 
 def to_json(value: Any) -> Any:
@@ -25,9 +32,9 @@ def to_json(value: Any) -> Any:
     if hasattr(value, "to_json") and not isinstance(value, type):  # a reward stream, or episodes
         value = value.to_json()
 
-    if type(value) is Linear:
-        return {"linear": arguments_of(value)}
-    if isinstance(value, Linear):  # a subclass is code
+    if is_data(value):
+        return {type(value).__name__.lower(): arguments_of(value)}
+    if isinstance(value, Ramp | Piecewise | OwnSchedule):
         return {"own schedule": name_of(value)}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}  # JSON has no infinity
@@ -40,17 +47,18 @@ def to_json(value: Any) -> Any:
     return {"name": name_of(value)}
 
 
-def from_json(value: Any) -> Any:
-    """The inverse of `to_json`, for numbers, lists, dicts and schedules."""
+def from_json(value: Any, option: str) -> Any:
+    """The inverse of `to_json`, for the numbers, lists, dicts and schedules in an option."""
     match value:
-        case {"linear": {"start": _} as arguments}:
-            return Linear(**arguments)
+        case {"linear": {"start": _}} | {"cosine": {"start": _}} | {"piecewise": {"points": _}}:
+            ((kind, arguments),) = value.items()
+            return KINDS[kind](**arguments)
         case {"own schedule": str(name)}:
-            return AbsentSchedule(name)
+            return AbsentSchedule(option, name)
         case {"float": str(text)}:
             return float(text)
         case list():
-            return [from_json(item) for item in value]
+            return [from_json(item, option) for item in value]
         case dict():
-            return {key: from_json(item) for key, item in value.items()}
+            return {key: from_json(item, option) for key, item in value.items()}
     return value

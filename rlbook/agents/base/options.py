@@ -9,8 +9,11 @@ import torch
 from rlbook import rules
 from rlbook._utils import seeding
 from rlbook._utils.checks import suggest
+from rlbook.agents.base.defaults import Setting, defaults_of
 from rlbook.agents.base.hooks import AbsentHook, Hook
+from rlbook.agents.base.option_values import AbsentSchedule
 from rlbook.rules import Count
+from rlbook.trees import flatten
 
 # What other libraries call an option, and what it is called here.
 FAMILIAR = {
@@ -61,14 +64,14 @@ class Options:
     """Standardise observations by running moments, and clip to ±10. Not images or masks."""
 
     @classmethod
-    def parse(cls, owner: str, given: dict[str, Any]) -> Self:
+    def parse(cls, owner: str, setting: Setting) -> Self:
         """The options for the keywords that the agent `owner` was given, checked."""
         _require_dataclass(cls)
         known = [option.name for option in fields(cls)]
-        for name in given:
+        for name in setting.given:
             if name not in known:
                 raise TypeError(f"{owner} has no option {name!r}. {_instead_of(name, known)}")
-        unchecked = cls(**given)
+        unchecked = cls(**{**defaults_of(cls, setting), **setting.given})
         return unchecked.replaced(**{name: getattr(unchecked, name) for name in known})
 
     def replaced(self, **changes: Any) -> Self:
@@ -90,17 +93,22 @@ class Options:
         names = [option.name for option in fields(self) if "hook" not in option.metadata]
         return {name: getattr(self, name) for name in names}
 
-    def schedulable(self) -> list[str]:
+    @classmethod
+    def schedulable(cls) -> list[str]:
         """The names of the options that may follow a schedule."""
-        annotations = rules.annotations_of(type(self))
-        return [name for name in self.settings() if rules.takes_schedule(annotations[name])]
+        annotations = rules.annotations_of(cls)
+        return [x.name for x in fields(cls) if rules.takes_schedule(annotations[x.name])]
 
     def replaced_hooks(self) -> dict[str, Hook]:
         """The hooks that were given another function than their default."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Hook)}
 
     def require_hooks(self) -> None:
-        """Ask for any hook that a checkpoint could not bring along."""
+        """Ask for any hook or schedule that a checkpoint could not bring along."""
+        for value in flatten(self.settings()).values():
+            for schedule in (value, getattr(value, "weight", None)):  # a reward stream has one
+                if isinstance(getattr(schedule, "function", None), AbsentSchedule):
+                    schedule(0)  # type: ignore[misc]
         for replaced in self.replaced_hooks().values():
             if isinstance(replaced.function, AbsentHook):
                 replaced.function()  # it raises the error that says what to pass

@@ -1,4 +1,4 @@
-"""What Q-learners over discrete actions share: ε-greedy acting, the target's timing, the replay."""
+"""What Q-learners over discrete actions share: ε-greedy acting, and the target's timing."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,7 +11,6 @@ from rlbook.batch import Batch
 from rlbook.history import Metrics
 from rlbook.nets import Target
 from rlbook.nets.modes import in_eval_mode
-from rlbook.replay import PrioritizedReplay, Replay, Transitions
 from rlbook.rules import Count, Fraction, Share
 from rlbook.schedules import Linear, Scheduled
 from rlbook.trees import Tree
@@ -31,12 +30,6 @@ class QLearningOptions(OffPolicyOptions):
     """τ: the share of each target network that is replaced when it moves."""
     target_period: Annotated[int | None, Count] = None
     """Transitions between the target's moves. None is 100 if `tau` is 1, and otherwise 1."""
-    prioritized: bool = False
-    """Replay a transition more often the larger its TD error was."""
-    priority_exponent: Annotated[float, Fraction] = 0.6
-    """Prioritised replay's α: 0 is uniform."""
-    importance_exponent: Annotated[Scheduled, Fraction] = Linear(0.4, 1.0, 100_000)
-    """Prioritised replay's β: 1 makes up fully for how a sample was drawn."""
 
 
 class QLearningAgent(OffPolicyAgent):
@@ -65,23 +58,16 @@ class QLearningAgent(OffPolicyAgent):
         return action, None
 
     def update(self, batch: Batch) -> Metrics:
-        self._move_target(batch.reward.numel())
+        self._move_target(self.times_due(self._target_period(), batch))
         metrics = super().update(batch)
         return {**metrics, "epsilon": self._epsilon()}
 
-    def make_replay(self) -> Replay:
-        o = self.options
-        if o.prioritized:
-            return PrioritizedReplay(
-                o.capacity, gamma=o.gamma, n_step=o.n_step, priority_exponent=o.priority_exponent
-            )
-        return super().make_replay()
-
-    def sample(self) -> Transitions:
-        if isinstance(self.replay, PrioritizedReplay):
-            beta = self.now(self.options.importance_exponent)
-            return self.replay.sample(self.options.batch_size, self.rng, beta)
-        return super().sample()
+    def learn_offline(self) -> Metrics:
+        # The target moves as often for each gradient step as it does in an env.
+        each = self.options.gradient_period
+        period = self._target_period()
+        self._move_target((self.steps + 1) * each // period - self.steps * each // period)
+        return super().learn_offline()
 
     @in_eval_mode
     def q(self, obs: Tree) -> Tensor:
@@ -97,10 +83,11 @@ class QLearningAgent(OffPolicyAgent):
             return 1.0
         return self.now(self.options.epsilon)
 
-    def _move_target(self, new_transitions: int) -> None:
-        """Make the moves that fell due during a batch. The period need not be a multiple of it."""
+    def _target_period(self) -> int:
         o = self.options
-        period = o.target_period or (100 if o.tau == 1 else 1)
-        moves = (self.seen + new_transitions) // period - self.seen // period
+        return o.target_period or (100 if o.tau == 1 else 1)
+
+    def _move_target(self, moves: int) -> None:
+        """Make all the moves by τ that have fallen due, as one."""
         if moves:
-            self.target.follow(1 - (1 - o.tau) ** moves)  # as that many moves by τ
+            self.target.follow(1 - (1 - self.options.tau) ** moves)

@@ -1,0 +1,112 @@
+"""Defaults that depend on the env, and those that stored work goes on with.
+
+A checkpoint or a study records the edition of the defaults that it was begun under. When it goes
+on, its agents are built under that edition, so that no run changes its settings half way.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from rlbook.envs import Spaces
+from rlbook.nets.convolutions import is_large
+
+FIRST_EDITION = 1  # that of rlbook 1.0.0, whose files name none
+EDITION = 2
+
+# By class of options, what the first edition had where today's differs or had nothing.
+FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ActorCriticOptions": {"hidden": (64, 64)},
+    "DQNOptions": {"hidden": (64, 64)},
+    "OffPolicyOptions": {"torso": "dense"},
+    "QLearningOptions": {"torso": None},
+}
+
+_edition: ContextVar[int] = ContextVar("edition", default=EDITION)
+
+
+class Setting(NamedTuple):
+    """What a default may depend on. The task and the budget are not among it."""
+
+    spaces: Spaces
+    copies: int
+    given: Mapping[str, Any]  # the options that the caller chose
+
+
+@dataclass(frozen=True, repr=False)
+class Depends:
+    """A default that is chosen as the agent is built. `agent.options` then holds the choice."""
+
+    words: str  # for help() and the docs
+    choose: Callable[[Setting], Any]
+
+    def __repr__(self) -> str:
+        return self.words
+
+
+def depends(words: str, choose: Callable[[Setting], Any]) -> Any:
+    """`Depends`, for a field of any type."""
+    return Depends(words, choose)
+
+
+def widths(usual: tuple[int, ...]) -> Any:
+    """A default for `hidden`. The torso for large images ends in a wide dense layer of its own."""
+
+    def choose(setting: Setting) -> tuple[int, ...]:
+        spaces = setting.spaces
+        has_papers_torso = setting.given.get("torso") in (None, "cnn") and not spaces.n_plain
+        if has_papers_torso and any(is_large(image.shape) for image in spaces.images):
+            return ()
+        return usual
+
+    return Depends(f"{usual}; () on large images", choose)
+
+
+def present_edition() -> int:
+    """The edition that an agent would be built under now."""
+    return _edition.get()
+
+
+@contextmanager
+def of_edition(edition: int) -> Iterator[None]:
+    """Agents that are built in this block get that edition's defaults."""
+    if edition not in (FIRST_EDITION, EDITION):
+        raise ValueError(f"This rlbook has no edition {edition!r} of the defaults. Upgrade rlbook.")
+    token = _edition.set(edition)
+    try:
+        yield
+    finally:
+        _edition.reset(token)
+
+
+def defaults_of(kind: Any, setting: Setting, edition: int | None = None) -> dict[str, Any]:
+    """The defaults in a class of options that its fields do not simply state."""
+    stated = {field.name: field.default for field in fields(kind)}
+    chosen = {name: x.choose(setting) for name, x in stated.items() if isinstance(x, Depends)}
+    if (edition or present_edition()) == FIRST_EDITION:
+        return chosen | _first_defaults(kind)
+    return chosen
+
+
+def differences(kind: Any, setting: Setting) -> dict[int, dict[str, Any]]:
+    """By edition, the values of the options that were not given and on which editions differ."""
+    stated = {field.name: field.default for field in fields(kind)}
+    first, latest = (stated | defaults_of(kind, setting, x) for x in (FIRST_EDITION, EDITION))
+    names = [x for x in stated if x not in setting.given and first[x] != latest[x]]
+    return {
+        FIRST_EDITION: {name: first[name] for name in names},
+        EDITION: {name: latest[name] for name in names},
+    }
+
+
+def _first_defaults(kind: type) -> dict[str, Any]:
+    """A default that a user's subclass sets is theirs in any edition."""
+    first: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        if base.__module__.startswith("rlbook.agents."):
+            first |= FIRST_DEFAULTS.get(base.__name__, {})
+        else:
+            first = {name: value for name, value in first.items() if name not in vars(base)}
+    return first
