@@ -44,6 +44,7 @@ class Battery(gym.Env):
 
 
 def compare(first: Callable[[], Any], steps: int, second: Callable[[], Any], **options: Any) -> None:
+    options = {"lr": 3e-4, "epochs": 10, "gamma": 0.99, "lam": 0.95, "entropy_weight": 0.0} | options
     returns: dict[str, list[float]] = {}
     for seed in SEEDS:
         rl.train(agent := rl.PPO(first(), seed=seed, **options), first(), steps, progress=False)

@@ -16,10 +16,11 @@ import torch
 import rlbook as rl
 
 TURNS = 5
+SMALL = {"warmup": 100, "hidden": (64, 64), "layer_norm": False, "n_step": 1, "gradient_period": 1}
 CASES = {
-    "PPO, CartPole": (rl.PPO, "CartPole-v1", 8, 8192, {}),
-    "DQN, CartPole": (rl.DQN, "CartPole-v1", 1, 1500, {"warmup": 100}),
-    "SAC, Pendulum": (rl.SAC, "Pendulum-v1", 1, 600, {"warmup": 100}),
+    "PPO, CartPole": (rl.PPO, "CartPole-v1", 8, 8192, {"epochs": 10}),
+    "DQN, CartPole": (rl.DQN, "CartPole-v1", 1, 1500, SMALL | {"batch_size": 64, "tau": 1.0}),
+    "SAC, Pendulum": (rl.SAC, "Pendulum-v1", 1, 600, SMALL),
 }
 FORMS = {"torch.optim.Adam(fused=True)": {"fused": True}, "torch.optim.Adam()": {}}
 

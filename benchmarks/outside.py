@@ -20,7 +20,7 @@ def doorkey(steps: int = 299_008) -> None:
     def task():
         return rl.envs.minigrid("MiniGrid-DoorKey-5x5-v0")
 
-    options = {"entropy_weight": 0.01, "epochs": 4, "lr": rl.schedules.Linear(1e-3, 0, steps)}
+    options = {"gamma": 0.99, "lam": 0.95, "lr": rl.schedules.Linear(1e-3, 0, steps)}
     study = rl.study(rl.PPO, task, n=8, steps=steps, options=options)
     for run in sorted(study.runs, key=lambda run: run["seed"]):
         returns = np.array(run["returns"])
@@ -44,7 +44,7 @@ def spread() -> None:
     env, steps = rl.make(task, 10), 144_000
     random, rule = (rl.evaluate(kind(env, seed=0), env, 500, seed=0).mean for kind in (rl.RandomAgent, Nearest))
     print(f"The three agents' summed return: random {random:.1f}, nearest landmark {rule:.1f}", flush=True)
-    options = {"gamma": 0.9, "horizon": 75, "epochs": 6, "minibatch_size": 300, "entropy_weight": 0.01}
+    options = {"gamma": 0.9, "lam": 0.95, "horizon": 75, "epochs": 6, "minibatch_size": 300, "entropy_weight": 0.01}
     study = rl.study(rl.PPO, task, n=16, steps=steps, options=options | {"lr": rl.schedules.Linear(3e-3, 0, steps)})
     for seed, score in zip(study.seeds(), study.scores(), strict=True):
         print(f"Seed {seed}: {score:.1f}, a share of {(score - random) / (rule - random):.2f}")
@@ -52,8 +52,8 @@ def spread() -> None:
 
 def pong() -> None:
     env = rl.make(rl.envs.atari, 8, name="ALE/Pong-v5")
-    ppo = rl.PPO(env, seed=0, hidden=(), epochs=4)
-    dqn = rl.DQN(env, seed=0, hidden=(), batch_size=32, gradient_steps=8, warmup=0)
+    ppo = rl.PPO(env, seed=0)
+    dqn = rl.DQN(env, seed=0, n_step=1, batch_size=32, gradient_steps=8, warmup=0)
     for agent in (rl.RandomAgent(env, seed=0), ppo, dqn):
         start = time.process_time()
         rl.train(agent, env, 2048, progress=False)

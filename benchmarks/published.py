@@ -27,9 +27,9 @@ ZOO = {  # the return of the Zoo's one run, on the version of the env that it us
 OURS, PEER, RANDOM = "rlbook", "Stable-Baselines3", "random"
 
 
-def settings(name: str) -> dict[str, Any]:
+def settings(source: Path) -> dict[str, Any]:
     """A config as the arguments of a study."""
-    config = rl.runs.Config(FOLDER / f"{name}.toml")
+    config = rl.runs.Config(source)
     with closing(config.env()) as env:
         agent = config.agent(env)
     options = {key: getattr(agent.options, key) for key in config.under("agent.") if key != "name"}
@@ -38,7 +38,7 @@ def settings(name: str) -> dict[str, Any]:
 
 
 def run(name: str, peer: bool, **shared: Any) -> None:
-    work, path = settings(name), FOLDER / f"{name}.json"
+    work, path = settings(FOLDER / f"{name}.toml"), FOLDER / f"{name}.json"
     rl.study(rl.RandomAgent, work["env"], steps=1, explore=True, arms={RANDOM: {}}, path=path, **shared)
     rl.study(**work, arms={OURS: {}}, path=path, **shared)
     if peer:

@@ -30,7 +30,7 @@ PACKAGES = ("torch", "gymnasium", "stable-baselines3", "sb3-contrib", "sbx-rl", 
 STUDY = """
 import time, rlbook as rl
 start = time.perf_counter()
-rl.study(rl.PPO, "CartPole-v1", n=8, steps=60_000, seeds=8, jobs={jobs}, progress=False)
+rl.study(rl.PPO, "CartPole-v1", n=8, steps=60_000, seeds=8, options=dict(epochs=10), jobs={jobs}, progress=False)
 print(time.perf_counter() - start)
 """
 

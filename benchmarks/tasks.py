@@ -1,6 +1,4 @@
-"""Small tasks that differ in reward scale, episode length and how episodes end. Agents' defaults are chosen on them."""
-
-from functools import partial
+"""The tasks that agents' defaults are tried on. They differ in reward scale, episode length and how episodes end."""
 
 import gymnasium as gym
 import numpy as np
@@ -41,15 +39,24 @@ def balance() -> gym.Env:
 
 
 def grid() -> gym.Env:
-    """A slippery grid that pays only at its end: 0.01 at the goal, and −0.01 in the pit."""
+    """A slippery grid that rewards only at its end: 0.01 at the goal, and −0.01 in the pit."""
     return TimeLimit(rl.envs.GridWorld(rewards={"G": 0.01, "X": -0.01}, slip=0.1), 50)
 
 
 TASKS = {
-    "Pendulum": partial(gym.make, "Pendulum-v1"),
     "balance": balance,
     "reach": reach,
-    "CartPole": partial(gym.make, "CartPole-v1"),
-    "Acrobot": partial(gym.make, "Acrobot-v1"),
     "grid": grid,
+    "CartPole": "CartPole-v1",
+    "Acrobot": "Acrobot-v1",
+    "LunarLander": "LunarLander-v3",
+    "Pendulum": "Pendulum-v1",
+    "LunarLanderContinuous": "LunarLanderContinuous-v3",
+    "Hopper": "Hopper-v5",
+    "HalfCheetah": "HalfCheetah-v5",
+    # No default was chosen on these.
+    "FrozenLake": "FrozenLake-v1",
+    "Autoscaling": "rlbook/Autoscaling-v0",
+    "InvertedDoublePendulum": "InvertedDoublePendulum-v5",
+    "Reacher": "Reacher-v5",
 }

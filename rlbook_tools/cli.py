@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rlbook import __version__
 from rlbook._utils.origin import is_our_file
+from rlbook.runs import tuned
 from rlbook_tools import commands, terminal
 
 
@@ -160,7 +161,15 @@ def _grade_arguments(command: argparse.ArgumentParser) -> None:
 
 def _train_arguments(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("config", type=Path, metavar="CONFIG.toml", help="or the folder of an earlier run")
+    listed = [f"  {name:24}{result}" for name, result in tuned.results().items()]
+    command.epilog = "\n".join(["tuned configs:", *listed])
+    command.formatter_class = argparse.RawDescriptionHelpFormatter
+    add(
+        "config",
+        type=Path,
+        metavar="CONFIG",
+        help="a TOML file, the name of a tuned config, or the folder of an earlier run",
+    )
     add("overrides", nargs="*", metavar="KEY=VALUE", help="as in agent.lr=1e-3")
     add("--out", type=Path, metavar="DIR", help="the run's folder; default: runs/CONFIG")
     mode = command.add_mutually_exclusive_group()

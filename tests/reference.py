@@ -14,7 +14,7 @@ import rlbook as rl
 DOCS = surface.ROOT / "docs"
 
 ESSENTIALS = {
-    "Train and use an agent": "make train evaluate play save load History",
+    "Train and use an agent": "make train evaluate play save load export History",
     "The agents": "PPO SAC DQN TD3 A2C TRPO REINFORCE DDPG DiscreteSAC ACER MPC BC RandomAgent",
     "Write an agent": "Agent Batch OnPolicyAgent OffPolicyAgent QLearningAgent Options hook",
     "Learn from demonstrations": "demonstrate fit",

@@ -8,11 +8,20 @@ import rlbook as rl
 from peers import Case
 from rlbook.state.tensors import adams_of
 
+PAPER = {"n_step": 1, "layer_norm": False}
+PLAIN = {  # what takes out of our defaults all that the peers lack
+    "PPO": {"gamma": 0.99, "lam": 0.95, "entropy_weight": 0.0},
+    "DQN": PAPER,
+    "SAC": PAPER,
+    "TD3": PAPER | {"saturation_weight": 0.0},
+}
+
 
 class Learner:
     def __init__(self, case: Case, seed: int) -> None:
         self.case, self.env = case, (gym.make_vec if case.native else rl.make)(case.env, case.n)
-        self.agent = getattr(rl, case.agent)(self.env, seed=seed, **case.options)
+        options = PLAIN.get(case.agent, {}) | case.options
+        self.agent = getattr(rl, case.agent)(self.env, seed=seed, **options)
 
     def train(self) -> None:
         rl.train(self.agent, self.env, self.case.steps, progress=False)

@@ -33,7 +33,7 @@ STUDIES = {
         "env": "Pendulum-v1",
         "n": 8,
         "steps": 100_000,
-        "options": {"gamma": 0.95, "lr": Linear(2e-3, 0, 100_000)},
+        "options": from_chapter("06", "PLAIN") | {"gamma": 0.95, "lam": 0.95, "lr": Linear(2e-3, 0, 100_000)},
         "arms": {
             "both scaled": {},
             "neither scaled": {"normalize_obs": False, "scale_reward": False},

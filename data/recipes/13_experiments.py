@@ -4,7 +4,12 @@ import rlbook as rl
 
 SIZE = {"n": 8, "steps": 10_000}
 A2C = SIZE | {"agent": rl.A2C, "env": "CartPole-v1"}
-AGENTS = {"random": {"agent": rl.RandomAgent, "steps": 1000}, "A2C": {"agent": rl.A2C}, "PPO": {"agent": rl.PPO}}
+THEIRS = {"lr": 3e-4, "epochs": 10, "gamma": 0.99, "lam": 0.95, "entropy_weight": 0.0}  # Stable-Baselines3's defaults
+AGENTS = {
+    "random": {"agent": rl.RandomAgent, "steps": 1000},
+    "A2C": {"agent": rl.A2C},
+    "PPO": {"agent": rl.PPO} | THEIRS,
+}
 TASKS = ["CartPole-v1", "FrozenLake-v1", "rlbook/GridWorld-v0"]
 FLOORS = {"random": (15, 0, -1), "A2C": (80, 0, 0), "PPO": (150, 0, 0)}
 
@@ -43,6 +48,7 @@ STUDIES = {
     | {
         "agent": rl.PPO,
         # Stable-Baselines3 weights the whole squared error of the value by 0.5, and we weight half of it.
+        "options": THEIRS,
         "arms": {"rlbook, matched": {"normalize_obs": False, "scale_reward": False, "value_weight": 1.0}},
         "floors": {"rlbook, matched": 50},
     },

@@ -48,7 +48,8 @@ STUDIES = {
         "env": TASK,
         "n": 32,
         "steps": 50_000,
-        "options": {"gamma": 0.9, "horizon": 32, "epochs": 4, "lr": Linear(2e-3, 0, 50_000)},
+        "options": {"gamma": 0.9, "lam": 0.95, "horizon": 32, "epochs": 4, "entropy_weight": 0.0}
+        | {"lr": Linear(2e-3, 0, 50_000)},
         "arms": {
             "two phases": {"measure": second_phase},
             "declared": {

@@ -7,7 +7,7 @@ from rlbook.course.notebooks import from_chapter
 from rlbook.schedules import Linear
 
 CUTTING = {"horizon": 32, "epochs": 4, "minibatch_size": 128, "entropy_weight": 0.02}
-CUTTING |= {"gamma": 0.9, "lr": Linear(3e-3, 0, 24_000)}
+CUTTING |= {"gamma": 0.9, "lam": 0.95, "lr": Linear(3e-3, 0, 24_000)}
 OWN = rl.rewards.own_rewards(gym.make("rlbook/Orchard-v0"))
 
 

@@ -18,7 +18,7 @@ Residual, PoseEstimator, Seeing, returns, unchanged, random_poses, driven = (
 
 def train_base():
     env = rl.make(TASK, 32)
-    agent = rl.PPO(env, seed=0, gamma=0.95, lam=0.9, horizon=40, epochs=6, lr=Linear(2e-3, 0, 200_000))
+    agent = rl.PPO(env, seed=0, **SETTINGS | {"lr": Linear(2e-3, 0, 200_000)})
     rl.train(agent, env, 200_000, progress=False)
     return agent
 

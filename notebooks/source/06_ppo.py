@@ -515,8 +515,11 @@ for arm in ("neither scaled", "observations only", "rewards only"):
 #
 # ## Schedules, and the library's PPO
 #
-# `rl.PPO` is what you have just built, with `normalize_obs` and `scale_reward` switched on. Its hooks
-# `advantage`, `policy_loss` and `value_loss` take your own functions. Its `lr`, `clip` and `lam` each
+# `rl.PPO` is what you have just built, with `normalize_obs` and `scale_reward` switched on. For
+# continuous actions its defaults add three things: larger batches, a narrower first policy, and a brake,
+# `target_kl`, which ends an update once the policy has moved that far. `PLAIN` takes them out again.
+#
+# Its hooks `advantage`, `policy_loss` and `value_loss` take your own functions. Its `lr`, `clip` and `lam` each
 # take a number or a **schedule**: `Linear(start, end, steps)` moves in a straight line over that many
 # env steps, and then stays at its end.
 #
@@ -526,11 +529,15 @@ for arm in ("neither scaled", "observations only", "rewards only"):
 #   policy less noise. But chapter 04 argues the other way: a young critic is poor, and a low λ leans
 #   on it. No benefit is established, so we will measure it.
 
+# %%
+PLAIN = {"horizon": 128, "minibatch_size": 256, "initial_log_std": 0.0, "target_kl": None}
+
 # %% tags=["run"]
 Linear = rl.schedules.Linear
 ppo = rl.PPO(
     pendulum,
     seed=7,
+    **PLAIN,
     gamma=0.95,
     lr=Linear(2e-3, 0, 100_000),
     clip=Linear(0.3, 0.1, 100_000),

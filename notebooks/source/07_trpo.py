@@ -511,7 +511,8 @@ def measurer(model, features, action, advantage):
 # %% tags=["run"]
 env = rl.make("CartPole-v1", n=8)
 unscaled = {"normalize_obs": False, "scale_reward": False}
-small = rl.PPO(env, seed=7, hidden=(16, 16), horizon=128, epochs=10, lr=1e-3, **unscaled)
+plain = {"gamma": 0.99, "lam": 0.95, "entropy_weight": 0.0}
+small = rl.PPO(env, seed=7, hidden=(16, 16), horizon=128, epochs=10, lr=1e-3, **plain, **unscaled)
 rl.train(small, env, chapter.size(4_000, quick=1_000), progress=False)
 batch = rl.Runner(env, seed=0).collect(small.act, horizon=64)
 with torch.no_grad():

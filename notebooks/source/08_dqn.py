@@ -789,6 +789,11 @@ for arm in additions:
 # By default it uses double Q-learning, and clips the gradient's norm, as in chapter 05, but not the
 # error. It also divides the rewards by their typical size, which helps on a task whose units you do
 # not know. It still reports $Q$ in the env's own units.
+#
+# Its defaults also use what was learned after the paper: 5-step targets, a slow soft target, and
+# **layer normalisation**, which standardises each hidden layer's units and so keeps $Q$ from running
+# away. With those it holds on to a good policy at a constant learning rate. Here we pass this
+# chapter's settings instead, so that the run compares with yours.
 
 # %% tags=["run"]
 dqn = rl.DQN(
@@ -796,6 +801,7 @@ dqn = rl.DQN(
     seed=7,
     **CARTPOLE,
     scale_reward=True,
+    layer_norm=False,
     tau=0.004,  # soft updates, this time
     target_period=1,
     double=True,

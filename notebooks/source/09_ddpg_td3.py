@@ -753,12 +753,16 @@ print("Return at the end: ", study.compare("weight decay", "DDPG"))
 # `agent.q(obs, action)` gives the critic's promise in the env's reward units, ready for your audit.
 # For TD3 that is the lower twin's.
 #
-# For a problem of your own, start with TD3 and its default options. Those below are chosen to make
-# a short task quick. The paper's tasks look further ahead, with $\gamma = 0.99$, and its targets
-# move ten times more slowly, with $\tau = 0.005$.
+# For a problem of your own, start with TD3 and its default options. They add three later ideas:
+# 3-step targets, layer normalisation in the critics, and a small pull on the actor away from the
+# flat ends of its tanh, where no gradient would reach it. `plain` takes those out again.
+#
+# The other options below are chosen to make a short task quick. The paper's tasks look further
+# ahead, with $\gamma = 0.99$, and its targets move ten times more slowly, with $\tau = 0.005$.
 
 # %% tags=["run"]
-options = SETTINGS | {"lr": 2e-3, "gamma": 0.95, "tau": 0.05, "scale_reward": True}
+plain = {"n_step": 1, "layer_norm": False, "saturation_weight": 0.0}
+options = SETTINGS | plain | {"lr": 2e-3, "gamma": 0.95, "tau": 0.05, "scale_reward": True}
 hooks = {"td_target": td_target, "twin_value": twin_value, "target_action": smoothed_action}
 fading = rl.schedules.Linear(0.4, 0.1, 4_000)
 agent = rl.TD3(pendulum, seed=7, noise_std=fading, **options, **hooks)

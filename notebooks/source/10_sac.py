@@ -690,8 +690,11 @@ rl.plots.show(
 #
 # ## The library's SAC, on your own problem
 #
-# `rl.SAC` has this same update. It can also standardise observations and scale rewards, and it maps
-# $[-1, 1]$ onto any finite bounds. Here a heater of 0 to 3 kW must hold a room at 21 °C. At each
+# `rl.SAC` has this same update, once `plain` has taken out two of its defaults: 3-step targets, and
+# layer normalisation in the critics. It can also standardise observations and scale rewards, and it
+# maps $[-1, 1]$ onto any finite bounds.
+#
+# Here a heater of 0 to 3 kW must hold a room at 21 °C. At each
 # step the room loses a tenth of its degrees, and gains one for each kW. Each degree away from 21
 # costs 1. Three of your functions go in as hooks.
 
@@ -715,7 +718,8 @@ class Room(gym.Env):
 room = rl.make(Room, n=4, max_episode_steps=30)
 options = SETTINGS | {"gamma": 0.9, "tau": 0.05, "normalize_obs": True, "scale_reward": True}
 hooks = {"td_target": td_target, "soft_value": soft_value, "log_prob": squashed_log_prob}
-heater = rl.SAC(room, seed=7, **options, **hooks)
+plain = {"n_step": 1, "layer_norm": False}
+heater = rl.SAC(room, seed=7, **plain, **options, **hooks)
 rl.train(heater, room, chapter.size(2_400, quick=420))
 
 for degrees in (17.0, 21.0, 25.0):

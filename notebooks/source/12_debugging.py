@@ -829,6 +829,7 @@ class Case13(rl.DQN):
 def value_curve(agent_type, steps):
     probe, values = rl.make("rlbook/Probe-v0", kind="time_limit"), []
     settings = {"horizon": 8, "gradient_steps": 4, "warmup": 8, "lr": 0.005, "scale_reward": False}
+    settings |= {"n_step": 1, "hidden": (64, 64), "layer_norm": False, "batch_size": 64}
     agent = agent_type(probe, seed=7, gamma=0.9, target_period=100, **settings)
     watch = [lambda agent: values.append((agent.steps, agent.value(torch.ones(1, 1)).item()))]
     rl.train(agent, probe, steps, watch=watch, progress=False)

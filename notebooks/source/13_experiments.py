@@ -580,31 +580,34 @@ print(f"The return in its progress.csv:     {reported.values[-1]:.0f}")
 # episodes, which reach far back in a short run. Before you compare two curves, find out what each one
 # averages.
 #
-# Then compare the settings, defaults included. Our PPO standardises observations and scales
-# rewards, and theirs does not unless asked. So a third group of runs switches that off in ours, and
-# matches the weight of the value loss. All the episodes are averaged over the same stretches of
-# steps, and a run's number is the mean of its curve.
+# Then compare the settings, defaults included. Our stored runs of PPO have their learning rate,
+# epochs, γ, λ and entropy weight. But ours also standardises observations and scales rewards, and
+# theirs does not unless asked. So a third group of runs switches that off in ours, and matches the
+# weight of the value loss. All the episodes are averaged over the same stretches of steps, and a
+# run's number is the mean of its curve.
 
 # %% tags=["run"]
-steps, defaults = suite.curves("PPO on CartPole-v1")
+steps, normalised = suite.curves("PPO on CartPole-v1")
 curves = {
     "Stable-Baselines3": np.array([run["episode_return"].binned(steps).values for run in theirs]),
     "rlbook, matched": rl.course.stored("13_matched").curves()[1],
-    "rlbook, defaults": defaults,
+    "rlbook, normalised": normalised,
 }
 ax = rl.plots.axes("env steps", "episode return", "mean of five seeds, with a band of one SE")
 for (name, values), style in zip(curves.items(), ("-", "--", "-."), strict=True):
     mean, band = values.mean(0), np.apply_along_axis(standard_error, 0, values)
     ax.plot(steps, mean, style, label=name)
     ax.fill_between(steps, mean - band, mean + band, alpha=0.2)
-rl.plots.show(ax, alt="Our defaults rise fastest. The other two curves lie close together.")
-for name in ("rlbook, defaults", "rlbook, matched"):
+rl.plots.show(
+    ax, alt="Ours rises fastest when normalised. The other two curves lie close together."
+)
+for name in ("rlbook, normalised", "rlbook, matched"):
     pair = (name, "Stable-Baselines3")
     print(welch(*(curves[each].mean(1) for each in pair), pair))
 
 # %% [markdown]
-# With their defaults, the libraries are far apart on this short run, though both call their algorithm
-# PPO. Nearly all of that goes when the settings match. Yet a small, clear difference is left. Is their
+# With the same learning rate and epochs, the libraries are far apart on this short run, though both call
+# their algorithm PPO. Nearly all of that goes when all the settings match. Yet a small, clear difference is left. Is their
 # code better?
 #
 # Look at the other axis. A monitor file has no step count, so `rl.read_history` adds up the lengths of

@@ -302,7 +302,7 @@ for low in (-0.5, -0.25, 0.0, 0.25, 0.5):
 # %%
 def trained(build, seed, steps=80_000, **watching):
     env = rl.make(build, n=32)
-    settings = {"gamma": 0.95, "lam": 0.8, "horizon": 32, "epochs": 4}
+    settings = {"gamma": 0.95, "lam": 0.8, "horizon": 32, "epochs": 4, "entropy_weight": 0.0}
     agent = rl.PPO(env, seed=seed, lr=Linear(3e-3, 0, steps), **settings)
     rl.train(agent, env, steps, **watching)
     return agent

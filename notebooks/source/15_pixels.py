@@ -775,6 +775,8 @@ for agent in (rl.PPO(env, seed=0, torso="impala"), rl.DQN(env, seed=0)):
 # `rl.envs.atari` gives a game with its customary preparation. Each action is held for four of the
 # emulator's frames. The agent gets the brighter of the last two, pixel by pixel, since some objects
 # are drawn only in every other frame. That is made grey, resized to 84 × 84 and stacked four deep.
+# Papers differ in the rest, such as whether actions stick and rewards are clipped. To compare your
+# score with a paper's, ask for its rules: `protocol="mnih2015"` or `protocol="machado2018"`.
 #
 # It needs an optional extra. Without that, the next cell says how to get it, and the chapter goes on.
 # With it, your functions shrink a real screen and store real stacks, and PPO makes a few updates.

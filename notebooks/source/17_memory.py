@@ -428,7 +428,7 @@ class RunsPPO(rl.PPO):
 study = rl.course.stored("17_pole_ppo")
 small = {"seed": 7, "hidden": (32,), "memory_size": 32, "gamma": 0.95}
 ppo_options = small | {"horizon": 32, "sequence_length": 8, "minibatch_size": 256, "epochs": 4}
-ppo_options |= {"lam": 0.9, "lr": Linear(1e-2, 0, 61_440)}
+ppo_options |= {"lam": 0.9, "entropy_weight": 0.0, "lr": Linear(1e-2, 0, 61_440)}
 ppo_steps = chapter.size(61_440, quick=1_024)
 
 ppo = RunsPPO(pole, memory=MyGRU, **ppo_options)

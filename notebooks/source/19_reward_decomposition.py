@@ -344,7 +344,8 @@ rl.check(mixed_ratio)
 study = rl.course.stored("19_heads")
 env = rl.make("rlbook/GoalAndFire-v0", n=32)
 steps = chapter.size(50_000, quick=1_000)
-settings = {"gamma": GAMMA, "horizon": 32, "epochs": 4, "lr": Linear(2e-3, 0, 50_000)}
+settings = {"gamma": GAMMA, "lam": 0.95, "horizon": 32, "epochs": 4, "entropy_weight": 0.0}
+settings["lr"] = Linear(2e-3, 0, 50_000)
 agent = rl.PPO(env, seed=7, **settings)
 history = rl.train(agent, env, steps, watch=[rl.plots.Live(study=study, arms=["two phases"])])
 

@@ -306,7 +306,7 @@ ax = rl.plots.axes("slices on the left", "the divider's probability")
 for shift, name in ((-0.2, "own rewards"), (0.2, "team reward")):
     rewards = rl.rewards.own_rewards(cakes) if name == "own rewards" else None
     settings = {"gamma": 0.5, "horizon": 16, "epochs": 4, "lr": 1e-3, "entropy_weight": 0.1}
-    child = MyPPO(cakes, seed=7, rewards=rewards, **settings)
+    child = MyPPO(cakes, seed=7, rewards=rewards, lam=0.95, **settings)
     rl.train(child, cakes, chapter.size(6_000, quick=256), progress=False)
     chances = child.inspect(Cake().reset()[0])["chances divide"]
     ax.bar(np.arange(7) + shift, chances, 0.4, label=name)
@@ -403,7 +403,7 @@ study = rl.course.stored("20_cutting")
 steps = chapter.size(24_000, quick=512)
 workshop = rl.make("rlbook/Cutting-v0", n=16)
 settings = {"horizon": 32, "epochs": 4, "minibatch_size": 128, "entropy_weight": 0.02}
-cutter = MyPPO(workshop, seed=7, gamma=0.9, lr=Linear(3e-3, 0, steps), **settings)
+cutter = MyPPO(workshop, seed=7, gamma=0.9, lam=0.95, lr=Linear(3e-3, 0, steps), **settings)
 metrics = "episode_return", "choose_0/entropy", "cut_0/entropy"
 live = rl.plots.Live(*metrics, study=study, arms=["PPO"])
 for name, style in (("greedy", "--"), ("planner", ":")):

@@ -247,6 +247,7 @@ class Judge(rl.rewards.Stream):
 # %%
 def gail(env, seed, judge, steps):
     settings = {"gamma": 0.95, "lam": 0.9, "horizon": 32, "epochs": 6, "lr": Linear(2e-3, 0, steps)}
+    settings |= {"minibatch_size": 256, "initial_log_std": 0.0, "target_kl": None}  # plain PPO
     return rl.PPO(env, seed=seed, rewards={"env": None, "gail": judge}, **settings)
 
 
@@ -593,6 +594,7 @@ chapter.expect(
 # %%
 def dac(env, seed, judge):
     settings = {"gamma": 0.9, "gradient_steps": 1, "tau": 0.05, "lr": 3e-3}
+    settings |= {"hidden": (64, 64), "layer_norm": False}  # plain SAC, and small
     return rl.SAC(env, seed=seed, rewards={"env": None, "gail": judge}, **settings)
 
 

@@ -615,6 +615,7 @@ class ThroughModel(gym.Wrapper):
 def train_controller(task, vision, memory, seed, remember=True, steps=16_000):
     env = rl.make(lambda **options: ThroughModel(task(**options), vision, memory, remember), n=8)
     settings = {"gamma": 0.9, "horizon": 64, "epochs": 6, "minibatch_size": 128}
+    settings |= {"lam": 0.95, "initial_log_std": 0.0, "target_kl": None}  # plain PPO
     agent = rl.PPO(env, seed=seed, lr=Linear(3e-3, 0, steps), **settings)
     rl.train(agent, env, steps, progress=False)
     return agent, env

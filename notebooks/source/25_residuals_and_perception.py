@@ -215,6 +215,7 @@ class Residual(rl.PPO):
 
 STEPS = 32_000
 SETTINGS = {"gamma": 0.95, "lam": 0.9, "horizon": 40, "epochs": 6, "lr": Linear(5e-3, 0, STEPS)}
+SETTINGS |= {"minibatch_size": 256, "initial_log_std": 0.0, "target_kl": None}  # plain PPO
 
 # %% [markdown]
 # Before training, the residual should earn just what its base does, in every episode. Then it gets

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rlbook import estimators, losses
+from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.distributions import Categorical
@@ -17,22 +18,31 @@ from rlbook.nets import Target, Temperature
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import Finite, Positive, Share
+from rlbook.schedules import Scheduled
 from rlbook.trees import Tree
 
 
 @dataclass(kw_only=True, frozen=True)
 class DiscreteSACOptions(OffPolicyOptions):
     horizon: int = 4
-    batch_size: int = 64
+    hidden: tuple[int, ...] = (128, 128)
+    layer_norm: bool = True
+    n_step: int = unless("rewards", 1, 5)
+    gradient_period: int = 8
+    lr: Scheduled = 2e-3
     capacity: int = 100_000
-    tau: Annotated[float, Share] = 0.01
+    tau: Annotated[float, Share] = 0.02
     """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
     """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""
     initial_alpha: Annotated[float, Positive] = 1.0
-    """Where a tuned α starts, in scaled rewards. From lower, the softmax can saturate early."""
+    """Where a tuned α starts, in scaled rewards. From lower, the policy settles too soon."""
     target_entropy: Annotated[float | None, Finite] = None
     """The entropy that α is tuned for. None is half of the most that there can be, ln A."""
+    relative_entropy: bool = True
+    """Count the entropy bonus from its most, ln A, so that it gives no reason to dawdle."""
+    forward_kl: bool = True
+    """Add KL(softmax(Q / α) ‖ π) to the policy's loss. It revives an action that π dropped."""
     td_target: Equation = hook(estimators.td_target)
     """What Q(s, a) should have been."""
     expected_soft_value: Equation = hook(estimators.expected_soft_value, over_actions=True)
@@ -99,8 +109,12 @@ class DiscreteSAC(OffPolicyAgent):
         o = self.options
         log_probs = self.actor(sample.next_obs).log_softmax(-1)
         next_q = self.target_critics(sample.next_obs).amin(0)  # the lower twin
-        next_value = o.expected_soft_value(next_q, log_probs, alpha)
+        next_value = o.expected_soft_value(next_q, log_probs, alpha) - alpha * self._entropy_zero()
         return o.td_target(sample.reward, next_value, sample.discount)
+
+    def _entropy_zero(self) -> float:
+        """The entropy that earns no bonus."""
+        return math.log(self.spaces.n_actions) if self.options.relative_entropy else 0.0
 
     def _critic_loss(self, sample: Transitions, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, and the twins' Q of the actions taken [2, N] and of all actions [2, N, A]."""
@@ -112,8 +126,13 @@ class DiscreteSAC(OffPolicyAgent):
     def _actor_loss(self, features: Tensor, q: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
         """The policy's distance from softmax(Q / α), for Q [N, A], and its entropy."""
         policy = Categorical(self.actor(features))
-        loss = self.options.softmax_kl(policy.log_probs, q, alpha).mean()
-        return loss, policy.entropy().detach().mean()
+        forward_kl: Tensor | float = 0.0
+        if self.options.forward_kl:
+            # The paper's loss weighs each action by π, so its gradient vanishes where π is near 0.
+            best = (q / alpha).log_softmax(-1)
+            forward_kl = (best.exp() * (best - policy.log_probs)).sum(-1)
+        loss = self.options.softmax_kl(policy.log_probs, q, alpha) + forward_kl
+        return loss.mean(), policy.entropy().detach().mean()
 
     # Reading the critics
 
@@ -124,11 +143,12 @@ class DiscreteSAC(OffPolicyAgent):
 
     @in_eval_mode
     def value(self, obs: Tree) -> Tensor:
-        """The soft value, Σ_a π(a|s) (Q − α log π)."""
+        """The soft value, Σ_a π(a|s) (Q − α log π), less α ln A with `relative_entropy`."""
         log_probs = self.actor(self.encode(obs)).detach().log_softmax(-1)
         scale = self.scaler.scale
         alpha = self.temperature.alpha(scale) * scale  # in the env's units, as `q` is
-        return estimators.expected_soft_value(self.q(obs), log_probs, alpha)
+        soft_value = estimators.expected_soft_value(self.q(obs), log_probs, alpha)
+        return soft_value - alpha * self._entropy_zero()
 
 
 def _target_entropy(options: DiscreteSACOptions, n_actions: int) -> float:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbook import estimators, losses
-from rlbook.agents.base.defaults import widths
+from rlbook.agents.base.defaults import unless, widths
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.q_learning import QLearningAgent, QLearningOptions
 from rlbook.envs import Env, Spaces
@@ -22,11 +22,19 @@ from rlbook.nets import QNetwork, Target
 from rlbook.nets.critics import own_q_network
 from rlbook.replay import Transitions
 from rlbook.rules import Limit
+from rlbook.schedules import Scheduled
 
 
 @dataclass(kw_only=True, frozen=True)
 class DQNOptions(QLearningOptions):
-    hidden: tuple[int, ...] = widths((64, 64))
+    # With the paper's one-step targets and plain layers, DQN finds a policy and loses it again.
+    hidden: tuple[int, ...] = widths((128, 128))
+    layer_norm: bool = True
+    n_step: int = unless("rewards", 1, 5)
+    gradient_period: int = 8
+    batch_size: int = 256
+    lr: Scheduled = 5e-4
+    tau: float = unless("target_period", 1.0, 0.002)
     double: bool = True
     """The critic chooses the next action, and the target network values it."""
     dueling: bool = False

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rlbook import losses
 from rlbook._utils import ranks
+from rlbook.agents.base.defaults import by_actions, for_copies, unless
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.agents.base.on_policy_options import OnPolicyOptions
@@ -28,18 +29,25 @@ from rlbook.trees import Tree
 
 @dataclass(kw_only=True, frozen=True)
 class PPOOptions(OnPolicyOptions):
-    epochs: Annotated[int, Count] = 10
+    # Discrete tasks tend to reward far ahead. Continuous ones reward each step, and a policy with
+    # a small σ moves fast, so they get a shorter view, larger batches and a brake on the KL.
+    horizon: int = by_actions(discrete=128, continuous=for_copies(256, 8))
+    gamma: float = by_actions(discrete=0.999, continuous=0.99)
+    lam: Scheduled = by_actions(discrete=0.98, continuous=0.9)
+    entropy_weight: Scheduled = by_actions(discrete=0.01, continuous=0.0)
+    initial_log_std: float = unless("model", 0.0, by_actions(discrete=0.0, continuous=-1.0))
+    epochs: Annotated[int, Count] = by_actions(discrete=4, continuous=10)
     """Passes over each batch."""
-    minibatch_size: Annotated[int, Count] = 256
+    minibatch_size: Annotated[int, Count] = by_actions(discrete=256, continuous=128)
     """Transitions in each gradient step."""
-    lr: Annotated[Scheduled, Positive] = 3e-4
+    lr: Annotated[Scheduled, Positive] = 1e-3
     """Adam's learning rate."""
     clip: Annotated[Scheduled, Limit] = 0.2
     """ε: how far a probability ratio may move from 1 before its gradient stops."""
     value_clip: Annotated[float, Limit] = math.inf
     """How far a value may move from its old one before its gradient stops."""
-    target_kl: Annotated[float | None, Positive] = None
-    """Stop an update after the epoch that takes its KL above this. None runs all epochs."""
+    target_kl: Annotated[float | None, Limit] = by_actions(discrete=None, continuous=0.02)
+    """Stop an update after the epoch that takes its KL above this. None or ∞ runs all epochs."""
     sequence_length: Annotated[int | None, Count] = None
     """With a memory: the steps that stay together in a minibatch. None takes the fewest from 16 up
     that divide the horizon, or else all of it.
@@ -91,7 +99,7 @@ class PPO(OnPolicyAgent):
             for rows in self._minibatches(old):
                 loss = self._loss(rows, clip, entropy_weight)
                 grad_norm = self.optimizer.minimize(loss, lr)
-            if o.target_kl is not None and self._kl(old) > o.target_kl:
+            if o.target_kl not in (None, math.inf) and self._kl(old) > o.target_kl:
                 break
 
         stream_metrics = self.rewards.learn(batch, self.rng)  # by default, only the reward scale

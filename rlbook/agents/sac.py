@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlbook import distributions, estimators, losses
+from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.distributions import Gaussian
@@ -30,10 +31,15 @@ VALUE_DRAWS = 128
 
 @dataclass(kw_only=True, frozen=True)
 class SACOptions(OffPolicyOptions):
-    lr: Scheduled = 2e-3  # only the default is new: the rule and the meaning are inherited
+    # Of these five only the default is new: the rule and the meaning are inherited.
+    hidden: tuple[int, ...] = (128, 128)
+    layer_norm: bool = True
+    n_step: int = unless("rewards", 1, 3)
+    gradient_period: int = 2
+    lr: Scheduled = 2e-3
     critic_lr: Annotated[Scheduled | None, Positive] = None
     """The critics' own learning rate. None is `lr`."""
-    tau: Annotated[float, Share] = 0.01
+    tau: Annotated[float, Share] = 0.02
     """τ: the share of each target network that is replaced when it moves."""
     alpha: Annotated[float | None, Positive] = None
     """α: the worth of a nat of entropy. A number fixes it, in the env's units. None tunes it."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlbook import estimators, exploration, losses
+from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
 from rlbook.envs import Env
@@ -21,10 +22,14 @@ from rlbook.trees import Tree
 
 @dataclass(kw_only=True, frozen=True)
 class TD3Options(OffPolicyOptions):
+    hidden: tuple[int, ...] = (128, 128)
+    layer_norm: bool = True
+    n_step: int = unless("rewards", 1, 3)
+    gradient_period: int = 2
     lr: Scheduled = 2e-3
     critic_lr: Annotated[Scheduled | None, Positive] = None
     """The critics' own learning rate. None is `lr`."""
-    tau: Annotated[float, Share] = 0.02
+    tau: Annotated[float, Share] = 0.04
     """τ: the share of each target network that is replaced when it moves."""
     noise_std: Annotated[Scheduled, NonNegative] = 0.2
     """σ of the exploration noise, for actions on [−1, 1]."""
@@ -34,6 +39,8 @@ class TD3Options(OffPolicyOptions):
     """Where the noise on the target action is clipped."""
     policy_delay: Annotated[int, Count] = 2
     """Steps of the critics for each step of the actor and the targets."""
+    saturation_weight: Annotated[float, NonNegative] = 0.02
+    """The weight of the actor's squared output before the tanh, whose flat ends stop learning."""
     td_target: Equation = hook(estimators.td_target)
     """What Q(s, a) should have been."""
     target_action: Equation = hook(exploration.smoothed_action)
@@ -105,8 +112,12 @@ class TD3(OffPolicyAgent):
         return losses.weighted_squared_error(q, target, sample.weight), q.detach(), target
 
     def _actor_loss(self, features: Tensor) -> Tensor:
-        """−Q₁(s, μ(s))."""
-        return -self.critics.first(features, self.actor(features).tanh()).mean()
+        """−Q₁(s, μ(s)), and a pull away from the flat ends of the tanh."""
+        u = self.actor(features)
+        loss = -self.critics.first(features, u.tanh()).mean()
+        if self.options.saturation_weight:
+            loss = loss + self.options.saturation_weight * u.square().mean()
+        return loss
 
     @in_eval_mode
     def q(self, obs: Tree, action: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from rlbook.envs import Spaces
 from rlbook.nets.mlp import ACTIVATIONS, standardize_units
 from rlbook.nets.torsos import TorsoChoice, TorsoMLP, build_torso, flat_code, output_shape
 
+Layers = list[tuple[Tensor, Tensor]]  # each one's weight and bias
+
 
 def dueling(value: Tensor, advantage: Tensor) -> Tensor:
     """Q(s, a) = V(s) + A(s, a) − mean_b A(s, b), for V [...] and A [..., A] (Wang et al. 2016)."""
@@ -108,10 +110,7 @@ class Critics(nn.Module):
 
         # A column per sample: the narrow first and last layers are much quicker this way round.
         x = x.t().expand(self.count, -1, -1)
-        *hidden_layers, (output_weight, output_bias) = self._layers()
-        for weight, bias in hidden_layers:
-            x = self._activate(torch.baddbmm(bias, weight, x))  # bias + weight @ x, for all at once
-        x = torch.baddbmm(output_bias, output_weight, x)
+        x = self._dense(x, self._layers(), torch.baddbmm)  # all the networks at once
 
         if action is None:
             return x.mT.reshape(self.count, *shape, -1)
@@ -124,17 +123,23 @@ class Critics(nn.Module):
         """
         x = torch.cat([flat_code(self.torso, features), action], -1).t()
         layers = [(weight.data[0], bias.data[0]) for weight, bias in self._layers()]
+        return self._dense(x, layers, torch.addmm).view(-1)
+
+    def _dense(self, columns: Tensor, layers: Layers, affine: Callable[..., Tensor]) -> Tensor:
+        """Pass samples through the layers, where `affine(b, A, B)` is b + A @ B."""
+        activate = ACTIVATIONS[self.activation]
         *hidden_layers, (output_weight, output_bias) = layers
+        if not self.layer_norm:
+            for weight, bias in hidden_layers:
+                columns = activate(affine(bias, weight, columns))
+            return affine(output_bias, output_weight, columns)
+
+        rows = columns.mT  # layer normalisation would copy every layer's columns into rows
         for weight, bias in hidden_layers:
-            x = self._activate(torch.addmm(bias, weight, x))
-        return torch.addmm(output_bias, output_weight, x).view(-1)
+            rows = activate(standardize_units(affine(bias.mT, rows, weight.mT)))
+        return affine(output_bias.mT, rows, output_weight.mT).mT
 
-    def _activate(self, columns: Tensor) -> Tensor:
-        if self.layer_norm:
-            columns = standardize_units(columns.mT).mT
-        return ACTIVATIONS[self.activation](columns)
-
-    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+    def _layers(self) -> Layers:
         # By name, since indexing a ParameterList would cost as much as a small layer does.
         weights = self.weights
         biases = self.biases

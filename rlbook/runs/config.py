@@ -20,7 +20,7 @@ from rlbook._utils.files import check_format
 from rlbook.agents import AGENTS
 from rlbook.agents.base.agent import Agent
 from rlbook.envs.factory import Source, make
-from rlbook.runs import references, toml_data
+from rlbook.runs import references, toml_data, tuned
 from rlbook.runs.keys import KEYS, OPTION_TABLES, REQUIRED, VERSION, advice_on, is_misspelling
 from rlbook.runs.toml_data import Overrides
 
@@ -33,7 +33,7 @@ class Config(Mapping[str, Any]):
     """Checked settings by dotted key, as in `config["agent.lr"]`, with the defaults filled in.
 
     Args:
-        source: A TOML file, or a dict of the same form.
+        source: A TOML file, the name of a tuned config, or a dict of the same form.
         overrides: A dict by dotted key, or a list of "key=value".
     """
 
@@ -44,7 +44,7 @@ class Config(Mapping[str, Any]):
             data = references.absolute(toml_data.nested(toml_data.from_python(source)), Path())
         else:
             self.name = str(source)
-            path = Path(source).expanduser()
+            path = tuned.path_of(source)
             data = references.absolute(toml_data.read(path), path.parent)
         for key, value in toml_data.parse_overrides(overrides):
             toml_data.place(data, key, references.absolute(value, Path()))

@@ -37,7 +37,7 @@ def run(
     """What `rlbook train` does: train as a config says, with logs and checkpoints in a folder.
 
     Args:
-        config: A TOML file, a dict of the same form, or a run's folder.
+        config: A TOML file, the name of a tuned config, a dict of the same form, or a run's folder.
         overrides: A dict by dotted key, or a list of "key=value".
         out: The run's folder. By default it is runs/ and the file's name.
         resume: A run that is there goes on from its newest sound checkpoint, to `steps` in all.

@@ -85,6 +85,8 @@ def is_built_otherwise(agent: Agent, manifest: Manifest) -> bool:
     counts as equal to the saved agent's.
     """
     options = json.loads(json.dumps(_options_of(agent)))  # with lists for tuples, as in the file
+    if "horizon" not in agent._arguments.keys() | manifest["arguments"].keys():
+        options.pop("horizon", None)  # its default may follow the number of copies
     for name, value in options.items():
         if name not in ("seed", "device") and value != manifest["options"].get(name, value):
             return True

@@ -62,7 +62,7 @@ def test_other_bad_hooks(hook, message):
         {"gamma": "0.9"},
         {"lam": Linear(0.1, 1.2, 10)},
         {"lr": 0},
-        {"lr": lambda step: 0.1},
+        {"gamma": lambda step: 0.1},
         {"clip": -1},
         {"epochs": 2.5},
         {"epochs": True},
@@ -122,7 +122,7 @@ CHANGES = {
     "initial_alpha": 0.01, "target_entropy": 0.68, "truncation": 0.5, "max_kl_slope": 1e-3,
     "torso": lambda spaces: torch.nn.Linear(spaces.n_features, 3), "memory": "lstm", "memory_size": 3,
     "model": lambda spaces, hidden, **design: rl.nets.ActorCritic(spaces, (7,), **design),
-    "target_kl": 1e-9, "critic_lr": 0.02, "adam_betas": (0.5, 0.9), "adam_eps": 0.1, "gradient_period": 3,
+    "saturation_weight": 1.0, "target_kl": 1e-9, "critic_lr": 0.02, "adam_betas": (0.5, 0.9), "adam_eps": 0.1, "gradient_period": 3,
     "sequence_length": 4, "activation": "silu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
 }  # fmt: skip
 # These are tested where an env has the structure.
@@ -131,7 +131,7 @@ NEEDS = {  # without these, some options are idle
     "priority_exponent": {"prioritized": True}, "importance_exponent": {"prioritized": True},
     "noise": {"noise": "ou"}, "noise_theta": {"noise": "ou"}, "adamw": {"weight_decay": 0.1},
     "memory_size": {"memory": "gru"}, "sequence_length": {"memory": "gru"},
-    "gradient_period": {"gradient_steps": None}, "double": {"lr": 0.1},
+    "gradient_period": {"gradient_steps": None}, "double": {"lr": 0.1, "n_step": 1, "target_period": 100},
 }  # fmt: skip
 
 
@@ -206,14 +206,14 @@ def test_ppo_starts_each_update_from_the_distribution_that_acted(task):
         used.append((ratio - 1).abs().max().item())
         return rl.losses.clipped_surrogate(ratio, advantage, clip)
 
-    trained(Watched, task, 96, epochs=2, minibatch_size=16, lr=0.01, policy_loss=loss)
+    trained(Watched, task, 96, epochs=2, minibatch_size=16, lr=0.01, target_kl=None, policy_loss=loss)
     assert len(drawn) == 3 and torch.cat(drawn).abs().max() < 1e-5
     assert max(used[::4]) < 1e-5 < min(used[2::4])  # the old policy stays fixed over the epochs
 
 
 def test_ppo_stops_at_the_clip_however_many_epochs():
     env = rl.envs.Counter()
-    agent = rl.PPO(env, seed=0, hidden=(), epochs=1000, lr=5e-4, normalize_obs=False, value_weight=0)
+    agent = rl.PPO(env, seed=0, hidden=(), epochs=1000, lr=5e-4, normalize_obs=False, value_weight=0, entropy_weight=0)
     agent.model.actor.layers[0].bias.data = torch.tensor([0.2, 0.8]).log()
     obs, ended = torch.zeros(2, 1, 1), torch.ones(2, 1, dtype=torch.bool)
     rows = {"obs": obs, "next_obs": obs, "terminated": ended, "truncated": ~ended, "action": torch.zeros(2, 1).long()}

@@ -148,7 +148,11 @@ class Flat(Stream):
 @pytest.mark.parametrize(
     ("kind", "steps", "options"),
     [
-        (rl.PPO, 320, {"gamma": 0.99, "lr": 0.05}),  # at one step of the loop per update, it would reach a fifth
+        (
+            rl.PPO,
+            320,
+            {"gamma": 0.99, "lr": 0.05, "epochs": 10, "lam": 0.95},
+        ),  # at one step of the loop per update, it would reach a fifth
         (rl.TRPO, 640, {"gamma": 0.99, "lr": 0.05}),
         (rl.DQN, 800, {"gamma": 0.9, "lr": 0.01, "horizon": 4, "target_period": 4}),
     ],

@@ -53,7 +53,8 @@ def test_a_budget_below_the_warm_up_warns_and_learns_nothing(kind):
 @pytest.mark.parametrize("kind", STEPPERS)
 def test_td_target_is_called_once_per_gradient_step(kind, n, given, right):
     calls = []
-    trained(kind, n=n, steps=8 * n, horizon=4, warmup=0, gradient_steps=given, td_target=spy(calls))
+    options = {"horizon": 4, "warmup": 0, "gradient_steps": given, "gradient_period": 1}
+    trained(kind, n=n, steps=8 * n, td_target=spy(calls), **options)
     assert len(calls) == right and all(x.shape == (8,) and not x.requires_grad for call in calls for x in call)
 
 
@@ -77,7 +78,7 @@ def test_the_warm_up_covers_the_actions_evenly(kind):
 
 @pytest.mark.parametrize("kind", OFF_POLICY)
 def test_an_agent_loaded_without_its_replay_refills_it_first(kind, tmp_path):
-    agent, env = trained(kind, warmup=64)
+    agent, env = trained(kind, warmup=64, **{"target_period": 1000} if kind is rl.DQN else {})
     assert len(reloaded(agent, tmp_path, replay=True).replay) == 64
     assert len(rl.load(tmp_path / "agent", replay=False).replay) == 0
     loaded = reloaded(agent, tmp_path)
@@ -135,7 +136,7 @@ def test_epsilon_goes_on_after_loading(tmp_path):
 @pytest.mark.parametrize(("double", "right"), [(True, 3.0), (False, 7.0)])
 def test_double_q_lets_the_online_network_choose(double, right):
     calls = []
-    agent = rl.DQN(Counter(), **small(rl.DQN, hidden=(), double=double, td_target=spy(calls)))
+    agent = rl.DQN(Counter(), **small(rl.DQN, hidden=(), target_period=100, double=double, td_target=spy(calls)))
     for net, values in [(agent.critic, [2.0, 1]), (agent.target.net, [3.0, 7])]:
         net.layers[0].weight.data.zero_(), net.layers[0].bias.data.copy_(torch.tensor(values))
     rl.train(agent, Counter(), 1, progress=False)
@@ -324,3 +325,28 @@ def test_dqn_with_a_network_of_ones_own(tmp_path):
     ]:
         with pytest.raises(ValueError, match=words):
             rl.DQN(env, **options)
+
+
+def test_the_forward_kl_revives_an_action_that_the_policy_has_dropped():
+    def gradient(forward_kl):
+        agent = rl.DiscreteSAC(Counter(), **small(rl.DiscreteSAC, hidden=(), forward_kl=forward_kl))
+        bias = agent.actor.layers[0].bias
+        bias.data.copy_(torch.tensor([30.0, 0.0]))
+        loss, _ = agent._actor_loss(
+            torch.zeros(1, agent.spaces.n_features), torch.tensor([[0.0, 2 * math.log(3)]]), 2.0
+        )
+        return torch.autograd.grad(loss, bias)[0]
+
+    close(gradient(False), (0, 0))
+    close(gradient(True), (0.75, -0.75))  # π − softmax(Q / α) = (1, 0) − (¼, ¾)
+
+
+def test_td3s_pull_reaches_an_actor_that_the_tanh_hides_from_the_critic():
+    def gradient(weight):
+        agent = rl.TD3(Probe(continuous=True), **small(rl.TD3, hidden=(), saturation_weight=weight))
+        bias = agent.actor.layers[0].bias
+        bias.data.fill_(20.0)
+        return torch.autograd.grad(agent._actor_loss(torch.zeros(3, 1)), bias)[0]
+
+    close(gradient(0), 0)
+    close(gradient(0.25), 2 * 0.25 * 20)

@@ -29,7 +29,7 @@ SETTINGS = {
     rl.DQN: fading(0.02, 1600) | REPLAY | {"target_period": 64},
     rl.DDPG: fading(0.01, 2400) | REPLAY | {"tau": 0.2, "noise_std": 0.3},
     rl.TD3: fading(0.01, 2400) | REPLAY | {"tau": 0.4, "noise_std": 0.3},
-    rl.SAC: fading(0.02, 2400) | REPLAY | {"tau": 0.2, "alpha": ALPHA},
+    rl.SAC: fading(0.02, 2400) | REPLAY | {"tau": 0.2, "alpha": ALPHA, "n_step": 1},
     rl.DiscreteSAC: fading(0.02, 1600) | REPLAY | {"tau": 0.2, "alpha": ALPHA},
     rl.ACER: fading(0.05, 2400) | {"horizon": 6, "gradient_steps": 2, "warmup": 0, "tau": 0.2},
 }
@@ -39,6 +39,9 @@ CASES = [
     for kind in LEARNERS
     for continuous in FORMS[kind.actions]
 ] + [pytest.param(rl.DQN, False, {"dueling": True, "n_step": 3, "prioritized": True}, id="DQN-everything")]
+CASES += [
+    pytest.param(rl.DiscreteSAC, False, {"n_step": 1, "relative_entropy": False, "forward_kl": False}, id="paper")
+]
 
 
 def probed(kind, name, continuous, seed=0, **extra):
@@ -56,6 +59,9 @@ def test_agents_find_the_known_values_and_actions(kind, continuous, extra, name)
     right = probe.values(GAMMA, SETTINGS[kind].get("alpha", 0))
     if kind is rl.REINFORCE and name == "time_limit":  # it never bootstraps, and meets 1 with two steps left or one
         right = [GAMMA + GAMMA**2, (1 + GAMMA + 1) / 2]
+    if kind is rl.DiscreteSAC:  # its bonus counts from ln 2, at each step that is to come
+        steps = {"delayed": [1 + GAMMA, 1], "time_limit": [1 / (1 - GAMMA)] * 2}.get(name, 1)
+        right = right - ALPHA * math.log(2) * np.array(steps) * agent.options.relative_entropy
     if name == "action":
         close(
             np.ravel([agent.predict(obs) for obs in probe.observations]), (-0.25, 0.25) if continuous else (0, 1), 0.1

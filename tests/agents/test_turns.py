@@ -117,7 +117,7 @@ def test_a_policy_reads_only_its_own_observation_and_a_critic_also_the_state(cri
 
 
 def test_only_the_acting_policy_and_its_used_arguments_count():
-    agent, batch = rl.PPO(Motley(), seed=0), collected(Motley(), 60)
+    agent, batch = rl.PPO(Motley(), seed=0, initial_log_std=0), collected(Motley(), 60)
     policy, clicks = agent.model.policy(agent.encode(batch.obs)), batch.obs["actor"] == 0
     terms = policy.log_probs(batch.action)
     assert torch.equal(terms["push",] != 0, ~clicks)
@@ -141,7 +141,9 @@ def test_each_key_gets_its_own_clip():
 
     def weights(**options):
         seen.clear()
-        agent = rl.PPO(Motley(), **small(rl.PPO, lr=0.03, horizon=32, policy_loss=policy_loss, **options))
+        agent = rl.PPO(
+            Motley(), **small(rl.PPO, lr=0.03, horizon=32, target_kl=None, policy_loss=policy_loss, **options)
+        )
         rl.train(agent, Motley(), 32, progress=False)
         return torch.cat([weight.flatten() for weight in agent.parameters()]).detach()
 

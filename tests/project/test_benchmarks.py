@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rlbook as rl
+from rlbook.agents.base.option_values import to_json
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 CONFIGS = sorted(path.stem for path in (FOLDER / "zoo").glob("*.toml"))
@@ -58,6 +59,38 @@ def test_a_published_config_builds_its_agent_and_matches_its_stored_runs(name):
         stored = rl.Study.load(path).settings["rlbook"]
         assert [stored[key] for key in ("env", "n", "steps")] == [config[key] for key in ("env.id", "env.n", "steps")]
         for option in config.under("agent.").keys() - {"name"}:
-            assert stored["options"][option] == rl.agents.base.option_values.to_json(getattr(agent.options, option)), (
-                option
-            )
+            assert stored["options"][option] == to_json(getattr(agent.options, option)), option
+
+
+def assert_stored_as_planned(path, plan):
+    """The options are those that such an agent gets today. It is built on a like env that needs no extra."""
+    study = rl.Study.load(path)
+    (settings,) = study.settings.values()
+    assert [settings[key] for key in ("n", "steps")] == [plan["n"], plan["steps"]]
+    continuous = any(word in str(plan["env"]) for word in ("Pendulum", "Continuous", "Hopper", "Cheetah", "Reacher"))
+    agent = plan["build"](rl.make("Pendulum-v1" if continuous else "CartPole-v1", plan["n"]))
+    options = {name: to_json(value) for name, value in agent.options.settings().items() if name != "seed"}
+    assert settings["options"] == options and not study.failures
+    return study
+
+
+@pytest.mark.parametrize("name", rl.runs.tuned.results())
+def test_a_tuned_config_states_the_result_of_its_stored_runs(name):
+    import tuned
+
+    config = rl.runs.Config(name)
+    plan = {"env": config["env.id"], "n": config["env.n"], "steps": config["steps"], "build": config.agent}
+    study = assert_stored_as_planned(tuned.path_of(name), plan)
+    assert study.seeds() == [0, 1, 2] and rl.runs.tuned.results()[name] == tuned.result(name)
+
+
+def test_the_table_of_defaults_shows_stored_runs_of_todays_defaults():
+    import defaults
+
+    page = (FOLDER.parent / "docs" / "results.md").read_text("utf-8")
+    for agent, cases in defaults.CASES.items():
+        for case in cases:
+            plan = defaults.settings(agent, case)
+            study = assert_stored_as_planned(defaults.path_of(agent, case), plan | {"build": plan["agent"]})
+            assert study.seeds() == list(range(plan["seeds"]))
+            assert [row for row in defaults.rows(agent, case) if row not in page] == []

@@ -27,12 +27,13 @@ class Squared(Linear):
 def test_a_schedule_of_ones_own_is_asked_for_again(path):
     schedule = Squared(0.1, 0.01, 1000)
     rl.save(trained(lr=schedule)[0], path)
+    loaded = rl.load(path)
     with pytest.raises(ValueError, match=r"Squared.*rl\.load\(path, lr=\.\.\.\)"):
-        rl.load(path)
+        rl.train(loaded, rl.make("CartPole-v1"), 16, progress=False)
     assert rl.load(path, lr=schedule).now(schedule) == schedule(64)
     rl.save(trained(rewards={"env": rl.rewards.EnvReward(weight=schedule)})[0], path)
     with pytest.raises(ValueError, match=r"Squared.*rl\.load\(path, rewards="):
-        rl.load(path)
+        rl.train(rl.load(path), rl.make("CartPole-v1"), 16, progress=False)
     with pytest.raises(ValueError, match="cannot hold the code of Squared"):
         rl.runs.Config({"steps": 8, "env.id": "CartPole-v1", "agent": {"name": "PPO", "lr": schedule}})
 
@@ -76,7 +77,7 @@ def test_a_rate_that_would_be_ignored_is_refused_and_set_options_acts():
     with pytest.raises(TypeError, match="cannot change 'gamma'"):
         agent.set_options(gamma=0.5)
     history = rl.train(agent, env, 64, watch=[lambda agent: agent.set_options(lr=0.01)], progress=False)
-    close(history["lr"].values[-2:], (3e-4, 0.01), 1e-9)
+    close(history["lr"].values[-2:], (1e-3, 0.01), 1e-9)
 
 
 def test_a_rate_that_is_set_acts_where_the_steps_are_given_none():

@@ -10,18 +10,44 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from gymnasium.spaces import Box
+
 from rlbook.envs import Spaces
+from rlbook.envs.structured import leaves_of
 from rlbook.nets.convolutions import is_large
 
 FIRST_EDITION = 1  # that of rlbook 1.0.0, whose files name none
 EDITION = 2
 
+PLAIN: dict[str, Any] = {"hidden": (64, 64), "layer_norm": False, "n_step": 1, "gradient_period": 1}
+
 # By class of options, what the first edition had where today's differs or had nothing.
 FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     "ActorCriticOptions": {"hidden": (64, 64)},
-    "DQNOptions": {"hidden": (64, 64)},
+    "PPOOptions": {
+        "horizon": 128,
+        "epochs": 10,
+        "minibatch_size": 256,
+        "lr": 3e-4,
+        "gamma": 0.99,
+        "lam": 0.95,
+        "entropy_weight": 0.0,
+        "initial_log_std": 0.0,
+        "target_kl": None,
+    },
     "OffPolicyOptions": {"torso": "dense"},
     "QLearningOptions": {"torso": None},
+    "DQNOptions": PLAIN | {"batch_size": 64, "lr": 3e-4, "tau": 1.0},
+    "DiscreteSACOptions": {
+        **PLAIN,
+        "batch_size": 64,
+        "lr": 1e-3,
+        "tau": 0.01,
+        "relative_entropy": False,
+        "forward_kl": False,
+    },
+    "SACOptions": PLAIN | {"tau": 0.01},
+    "TD3Options": PLAIN | {"tau": 0.02, "saturation_weight": 0.0},
 }
 
 _edition: ContextVar[int] = ContextVar("edition", default=EDITION)
@@ -46,9 +72,35 @@ class Depends:
         return self.words
 
 
-def depends(words: str, choose: Callable[[Setting], Any]) -> Any:
-    """`Depends`, for a field of any type."""
-    return Depends(words, choose)
+def by_actions(*, discrete: object, continuous: object) -> Any:
+    """A default for each kind of action. One with any continuous part counts as continuous."""
+
+    def choose(setting: Setting) -> object:
+        parts = leaves_of(setting.spaces.action).values()
+        is_continuous = any(isinstance(part, Box) for part in parts)
+        return _chosen(continuous if is_continuous else discrete, setting)
+
+    return Depends(f"{discrete}; if continuous, {continuous}", choose)
+
+
+def for_copies(horizon: int, copies: int) -> Any:
+    """A default for `horizon`. With fewer copies it is longer, so that a batch keeps its size."""
+
+    def choose(setting: Setting) -> int:
+        return horizon * max(copies // setting.copies, 1)
+
+    return Depends(f"{horizon} × max({copies} // copies, 1)", choose)
+
+
+def unless(option: str, then: object, usual: object) -> Any:
+    """A default that is `then` where the caller has set `option`, which `usual` would not suit."""
+
+    def choose(setting: Setting) -> object:
+        if setting.given.get(option) is not None:
+            return then
+        return _chosen(usual, setting)
+
+    return Depends(f"{usual}; {then} with {option}", choose)
 
 
 def widths(usual: tuple[int, ...]) -> Any:
@@ -62,6 +114,10 @@ def widths(usual: tuple[int, ...]) -> Any:
         return usual
 
     return Depends(f"{usual}; () on large images", choose)
+
+
+def _chosen(default: object, setting: Setting) -> object:
+    return default.choose(setting) if isinstance(default, Depends) else default
 
 
 def present_edition() -> int:
