@@ -133,7 +133,11 @@ STUDIES = {
         "n": 8,
         "steps": 30_000,
         "explore": True,
-        "arms": {"PPO": {"kind": rl.PPO}, "TRPO": {"kind": rl.TRPO}, "SAC": {"kind": rl.SAC, "steps": 6_000}},
+        "arms": {
+            "PPO": {"kind": rl.PPO, "steps": 60_000},  # its batches are twice TRPO's, so this is as many updates
+            "TRPO": {"kind": rl.TRPO},
+            "SAC": {"kind": rl.SAC, "steps": 6_000},
+        },
         "floors": {"PPO": -20, "TRPO": -25, "SAC": -35},
     },
 }

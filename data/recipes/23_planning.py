@@ -63,7 +63,7 @@ STUDIES = {
             "SAC, matched": {"kind": rl.SAC, "warmup": 200, "gradient_steps": 2},
             "SAC": {"kind": rl.SAC},
         },
-        "floors": {"planner": -300, "SAC, matched": -600, "SAC": -1600},  # the last has hardly begun to learn
+        "floors": {"planner": -300, "SAC, matched": -600, "SAC": -1600},  # the last is just finding the swing
     },
     "23_threshold": {"agent": trained, "arms": {"MPC": {"kind": rl.MPC}}, "floors": {"MPC": -300}},
 }

@@ -627,8 +627,9 @@ print("Yours:", rl.evaluate(trpo, few, 16, seed=1, explore=True))
 print(rl.course.stored("22_defaults"))
 
 # %% [markdown]
-# On average, all three stored agents end within about a step of the expert's −10.6. SAC had 6,000 steps,
-# and the others 30,000. One run can fall well short of that, so yours may lie outside these five.
+# The middle seed of each stored agent ends within a step of the expert's −10.6. SAC had 6,000 steps, and
+# TRPO 30,000. PPO had 60,000, since its batches are twice as large and the discriminator learns once from
+# each. One run can fall well short, as one of PPO's does, so yours may lie outside these five.
 #
 # ## Break it
 #

@@ -12,7 +12,7 @@
 # - alternate between collecting with the planner and refitting its model;
 # - distil the slow planner into a fast policy, with no further real steps.
 #
-# You need chapters 00 to 03, and `rl.fit` and DAgger from 21. We compare with the SAC of chapter 10.
+# You need chapters 00 to 03, and `rl.fit` and DAgger from 21. We compare with the library's SAC (chapter 10).
 
 # %% tags=["parameters"]
 import rlbook as rl
@@ -531,10 +531,11 @@ print("While learning:", study.compare("planner", "SAC, matched", "episode_retur
 print("At the end:    ", study.compare("planner", "SAC, matched"))
 
 # %% [markdown]
-# The planner swings up within four episodes in every stored seed, and ends at −173. It beats matched SAC
-# while learning. At the end the difference is not clear: three seeds of that SAC are a little ahead of the
-# planner, and one has not learned yet. SAC with its defaults needs about 3,000 steps. So the model buys a
-# fast start, and no better final policy.
+# The planner swings up within four episodes in every stored seed, and ends at −173. SAC with its
+# defaults needs about ten. But most of that lead comes from starting sooner and computing more: matched
+# SAC is only about one episode behind, and five seeds show no clear difference, while learning or at the
+# end. So a model buys a fast start at most, and no better final policy. **Give a baseline the same
+# computation before you credit the model.** What only the model can do comes next.
 #
 # ### A new goal, with no new data
 #

@@ -70,12 +70,14 @@ def test_errors_grow_with_the_horizon_and_are_smaller_for_the_change():
     assert study.compare("2,000 steps", "whole state").beats and round(whole[:, 19].mean(), 2) == 0.21
 
 
-def test_the_planner_starts_faster_than_sac_and_does_not_clearly_end_better():
+def test_the_planner_starts_faster_than_default_sac_but_not_clearly_than_a_matched_one():
     study = stored("23_pendulum")
-    assert study.compare("planner", "SAC, matched", "episode_return").beats
-    assert not study.compare("planner", "SAC, matched").beats and study.compare("planner", "SAC").beats
+    assert study.compare("planner", "SAC", "episode_return").beats
+    assert not study.compare("planner", "SAC, matched", "episode_return").beats
+    assert not study.compare("planner", "SAC, matched").beats
     assert round(study.scores("planner").mean()) == -173 and (study.curves("planner")[1][:, 3] > -300).all()
-    assert (study.scores("SAC, matched") > study.scores("planner").max()).sum() == 3
+    first_swing = {arm: (study.curves(arm)[1] > -400).argmax(1).mean() + 1 for arm in study.arms}
+    assert round(first_swing["SAC, matched"] - first_swing["planner"]) == 1 and first_swing["SAC"] == 10
 
 
 @pytest.mark.parametrize(("name", "arm"), [("23_pendulum", "planner"), ("23_threshold", "MPC")])
