@@ -61,7 +61,7 @@ STUDIES = {
         "env": "CartPole-v1",
         "n": 4,
         "steps": 50_000,
-        "options": {"hidden": (64, 64), "layer_norm": False, "tau": 1.0},
+        "options": {"hidden": (64, 64), "layer_norm": False, "tau": 1.0, "epsilon": Linear(1.0, 0.05, 10_000)},
         "arms": {"DQN": {"n_step": 3, "gradient_steps": 4, "batch_size": 128, "lr": Linear(2e-3, 0, 50_000)}},
         "floors": {"DQN": 475},
     },

@@ -737,7 +737,9 @@ chapter.expect(
 # Set `target_entropy` lower if your task needs finer control, or higher if the agent settles too
 # soon. It refers to actions on $[-1, 1]$, whatever your bounds are. `alpha=` fixes α instead. For
 # discrete actions there is `rl.DiscreteSAC`, whose hooks are `td_target`, `expected_soft_value` and
-# `softmax_kl`.
+# `softmax_kl`. Its defaults add two cures that yours lacks. `relative_entropy` counts the bonus from
+# its most, $\ln A$, so that it is no reason to put off reaching a goal. And `forward_kl` keeps a
+# gradient on an action whose probability has fallen to almost 0.
 #
 # ## Break it
 #

@@ -618,7 +618,13 @@ def bandit_with_inputs(**settings):
 
 bandit, bandits = rl.make(bandit_with_inputs, n=32), rl.course.stored("17_bandit")
 meta_options = {"hidden": (32, 32), "memory_size": 32, "horizon": 20, "sequence_length": 20}
-meta_options |= {"gamma": 0.8, "lam": 0.5, "epochs": 3, "minibatch_size": 160, "entropy_weight": 0.0}
+meta_options |= {
+    "gamma": 0.8,
+    "lam": 0.5,
+    "epochs": 3,
+    "minibatch_size": 160,
+    "entropy_weight": 0.0,
+}
 meta = RunsPPO(bandit, seed=7, memory=MyGRU, lr=Linear(1e-2, 0, 38_400), **meta_options)
 live = rl.plots.Live(study=bandits, arms=["GRU", "no memory", "no reward input"])
 meta_history = rl.train(meta, bandit, chapter.size(38_400, quick=640), watch=[live])

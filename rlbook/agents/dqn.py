@@ -22,7 +22,7 @@ from rlbook.nets import QNetwork, Target
 from rlbook.nets.critics import own_q_network
 from rlbook.replay import Transitions
 from rlbook.rules import Limit
-from rlbook.schedules import Scheduled
+from rlbook.schedules import Linear, Scheduled
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -33,7 +33,8 @@ class DQNOptions(QLearningOptions):
     n_step: int = unless("rewards", 1, 5)
     gradient_period: int = 8
     batch_size: int = 256
-    lr: Scheduled = 1e-3
+    lr: Scheduled = 5e-4
+    epsilon: Scheduled = Linear(1.0, 0.05, 2000)  # random actions blur n-step targets
     tau: float = unless("target_period", 1.0, 0.002)
     double: bool = True
     """The critic chooses the next action, and the target network values it."""

@@ -37,6 +37,7 @@ def test_the_worked_examples():
 )
 def test_the_chapters_ppo_is_the_librarys(name, task, options):
     env = rl.make(task, 3)
+    options = from_chapter("06", "PLAIN") | {"gamma": 0.99, "lam": 0.95, "entropy_weight": 0.0} | options
     agents = (
         from_chapter("06", name)(env, seed=0, epochs=2),
         rl.PPO(env, seed=0, epochs=2, lr=1e-3, value_clip=10, **options),

@@ -121,7 +121,7 @@ def test_the_chapters_dqn_is_the_librarys(additions):
     same = {"scale_reward": False, "error_clip": 10, "max_grad_norm": math.inf, "priority_exponent": 0.6}
     agents = (
         own("MyRainbow")(env, period=1, **shared, **(own("ALL_FOUR") | {"beta": beta} if additions else {})),
-        rl.DQN(env, target_period=8, importance_exponent=beta, **shared, **switches, **same),
+        rl.DQN(env, target_period=8, importance_exponent=beta, layer_norm=False, **shared, **switches, **same),
     )
     runner, walker = rl.Runner(env, seed=0), rl.RandomAgent(env, seed=0)
     for _ in range(30):  # the same rows for both, since they spend their random numbers differently in `act`

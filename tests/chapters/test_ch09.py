@@ -106,14 +106,19 @@ def test_the_delay_runs_on_across_updates():
             rl.DDPG,
             {"noise": "ou", "noise_theta": 0.15, "weight_decay": 0.01},
         ),
-        ("MyTD3", {}, rl.TD3, {"target_noise_std": 0.2, "target_noise_clip": 0.5, "policy_delay": 2}),
+        (
+            "MyTD3",
+            {},
+            rl.TD3,
+            {"target_noise_std": 0.2, "target_noise_clip": 0.5, "policy_delay": 2, "saturation_weight": 0},
+        ),
     ],
 )
 def test_the_chapters_agents_are_the_librarys(name, own, kind, theirs):
     env, shared = rl.make("Pendulum-v1", 4, max_episode_steps=8), from_chapter("09", "SETTINGS") | {"warmup": 20}
     agents = (
         from_chapter("09", name)(env, seed=0, tau=0.05, sigma=0.3, **shared, **own),
-        kind(env, seed=0, tau=0.05, noise_std=0.3, **shared, **theirs),
+        kind(env, seed=0, tau=0.05, noise_std=0.3, n_step=1, layer_norm=False, **shared, **theirs),
     )
     for agent in agents:
         rl.train(agent, env, 60, progress=False)

@@ -97,6 +97,9 @@ def test_the_chapters_agents_are_the_librarys(name, kind, task, target, hooks):
     env, options = rl.make(task, 4), chapter("SETTINGS") | {"seed": 0, "warmup": 20, "target_entropy": target}
     own = chapter(name)(env, **options)
     own.alpha_optimizer.lr = options["lr"]  # the library steps α with the actor
+    options |= {"n_step": 1, "layer_norm": False}
+    if kind is rl.DiscreteSAC:
+        options |= {"relative_entropy": False, "forward_kl": False}
     library = kind(env, tau=own.tau, initial_alpha=0.2, **options, **{hook: chapter(x) for hook, x in hooks.items()})
     for agent in (own, library):
         rl.train(agent, env, 36, progress=False)

@@ -54,7 +54,7 @@ def test_what_a_perfect_learner_does_under_each_rule():
 def test_the_chapters_bonus_is_the_librarys(name, kind):
     env, agents = rl.make("rlbook/Rooms-v0", 16), []
     for stream in (own(name)(episodic=False), kind()):
-        agents.append(rl.PPO(env, seed=0, horizon=32, epochs=1, gamma=0.95, rewards={"bonus": stream}))
+        agents.append(rl.PPO(env, seed=0, horizon=32, epochs=1, lr=3e-4, gamma=0.95, rewards={"bonus": stream}))
         rl.train(agents[-1], env, 2048, progress=False)
     for part in (lambda agent: agent.model, lambda agent: agent.rewards.named["bonus"].predictor):
         torch.testing.assert_close(*(part(agent).state_dict() for agent in agents), atol=1e-4, rtol=0)

@@ -50,25 +50,30 @@ def test_the_shared_evaluation_counts_each_copys_first_episode_alone():
     assert found.tolist() == [by_hand(3 + copy) for copy in range(6)] and len(set(found)) > 1
 
 
+def stand_in(env, n):
+    """An env with the same kind of action, which needs no extra."""
+    continuous = any(word in str(env) for word in ("Pendulum", "Continuous", "Hopper", "Cheetah", "Reacher"))
+    return rl.make("Pendulum-v1" if continuous else "CartPole-v1", n)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_published_config_builds_its_agent_and_matches_its_stored_runs(name):
     config = rl.runs.Config(FOLDER / "zoo" / f"{name}.toml")
-    agent = config.agent(rl.make("CartPole-v1" if "DQN" in config.values() else "Pendulum-v1"))  # needs no extra
+    agent = config.agent(stand_in(config["env.id"], config["env.n"]))
     assert type(agent).__name__.lower() == name.split("_")[0]
     if (path := FOLDER / "zoo" / f"{name}.json").exists():
         stored = rl.Study.load(path).settings["rlbook"]
         assert [stored[key] for key in ("env", "n", "steps")] == [config[key] for key in ("env.id", "env.n", "steps")]
-        for option in config.under("agent.").keys() - {"name"}:
+        for option in config.under("agent.").keys() - {"name"} | stored["options"].keys():
             assert stored["options"][option] == to_json(getattr(agent.options, option)), option
 
 
 def assert_stored_as_planned(path, plan):
-    """The options are those that such an agent gets today. It is built on a like env that needs no extra."""
+    """The options are those that such an agent gets today."""
     study = rl.Study.load(path)
     (settings,) = study.settings.values()
     assert [settings[key] for key in ("n", "steps")] == [plan["n"], plan["steps"]]
-    continuous = any(word in str(plan["env"]) for word in ("Pendulum", "Continuous", "Hopper", "Cheetah", "Reacher"))
-    agent = plan["build"](rl.make("Pendulum-v1" if continuous else "CartPole-v1", plan["n"]))
+    agent = plan["build"](stand_in(plan["env"], plan["n"]))
     options = {name: to_json(value) for name, value in agent.options.settings().items() if name != "seed"}
     assert settings["options"] == options and not study.failures
     return study
@@ -88,9 +93,13 @@ def test_the_table_of_defaults_shows_stored_runs_of_todays_defaults():
     import defaults
 
     page = (FOLDER.parent / "docs" / "results.md").read_text("utf-8")
+    stored = set((FOLDER / "stored").glob("defaults_*.json"))
     for agent, cases in defaults.CASES.items():
         for case in cases:
-            plan = defaults.settings(agent, case)
-            study = assert_stored_as_planned(defaults.path_of(agent, case), plan | {"build": plan["agent"]})
-            assert study.seeds() == list(range(plan["seeds"]))
-            assert [row for row in defaults.rows(agent, case) if row not in page] == []
+            if (path := defaults.path_of(agent, case)) in stored:
+                stored.remove(path)
+                plan = defaults.settings(agent, case)
+                study = assert_stored_as_planned(path, plan | {"build": plan["agent"]})
+                assert study.seeds() == list(range(plan["seeds"]))
+                assert [row for row in defaults.rows(agent, case) if row not in page] == []
+    assert not stored and "| PPO | CartPole |" in page

@@ -15,6 +15,7 @@ from gymnasium.spaces import Box
 from rlbook.envs import Spaces
 from rlbook.envs.structured import leaves_of
 from rlbook.nets.convolutions import is_large
+from rlbook.schedules import Linear
 
 FIRST_EDITION = 1  # that of rlbook 1.0.0, whose files name none
 EDITION = 2
@@ -37,7 +38,13 @@ FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "OffPolicyOptions": {"torso": "dense"},
     "QLearningOptions": {"torso": None},
-    "DQNOptions": PLAIN | {"batch_size": 64, "lr": 3e-4, "tau": 1.0},
+    "DQNOptions": {
+        **PLAIN,
+        "batch_size": 64,
+        "lr": 3e-4,
+        "tau": 1.0,
+        "epsilon": Linear(1.0, 0.05, 10_000),
+    },
     "DiscreteSACOptions": {
         **PLAIN,
         "batch_size": 64,
