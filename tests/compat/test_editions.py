@@ -109,7 +109,8 @@ def test_an_agent_that_cannot_be_rebuilt_is_refused_whole_and_the_advice_works(c
         rl.load(tmp_path / "a", into=into)
     assert into.options == before.options and same_weights(into, before)
 
-    advice = eval(f"dict({str(refusal.value).partition('Build it with ')[2].removesuffix('.')})")
+    keywords = str(refusal.value).partition("Build it with ")[2].removesuffix(".")
+    advice = eval(f"dict({keywords})", {"Linear": rl.schedules.Linear})
     assert same_weights(rl.load(tmp_path / "a", into=copy.deepcopy(rl.DQN(env, **advice))), saved)
 
 
