@@ -33,7 +33,7 @@ class DQNOptions(QLearningOptions):
     n_step: int = unless("rewards", 1, 5)
     gradient_period: int = 8
     batch_size: int = 256
-    lr: Scheduled = 5e-4
+    lr: Scheduled = 1e-3
     epsilon: Scheduled = Linear(1.0, 0.05, 2000)  # random actions blur n-step targets
     tau: float = unless("target_period", 1.0, 0.002)
     double: bool = True
