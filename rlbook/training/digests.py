@@ -22,7 +22,7 @@ from rlbook._utils import sources
 from rlbook._utils.origin import is_users, is_users_module
 from rlbook.envs.vectors import NotesSettings
 from rlbook.runner.calls import COUNT
-from rlbook.schedules import Cosine, Linear, Piecewise
+from rlbook.schedules import KINDS
 from rlbook.training import digest_forms
 from rlbook.training.digest_forms import Form
 from rlbook.training.references import References
@@ -30,7 +30,7 @@ from rlbook.training.references import References
 UNKNOWN = "cannot be compared"
 LENGTH = 12  # of a digest, in hexadecimal digits
 IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, tuple)
-PLAIN = (type(None), bool, int, float, str, Linear, Cosine, Piecewise, range)
+PLAIN = (type(None), bool, int, float, str, range, *KINDS.values())
 
 
 def digests(settings: dict[str, object]) -> dict[str, str]:
