@@ -54,6 +54,7 @@ def probe(build: Build, *, actions: str | None = None, steps: int | None = None)
     subject = name_of(build)
     results: dict[str, list[Finding]] = {}
     errors: dict[str, Exception] = {}
+    bootstraps = False
     for kind in kinds:
         continuous = kind == "continuous"
         try:
@@ -70,10 +71,11 @@ def probe(build: Build, *, actions: str | None = None, steps: int | None = None)
             errors[kind] = error
             continue
 
-        policy = _catching("policy's run", partial(_probe_policy, run, continuous))
         critic = []
         if not results:  # a critic is the same for both kinds, so once is enough
             critic = _catching("critic's run", partial(_probe_critic, build, continuous, steps))
+            bootstraps = Finding("passed", "time limit") in critic
+        policy = _catching("policy's run", partial(_probe_policy, run, continuous, bootstraps))
         results[kind] = [*critic, exploring, *policy]
     return _report(subject, results, errors)
 
@@ -170,10 +172,11 @@ def _probe_exploring(agent: Agent) -> Finding:
     return Finding("problem", "exploring", fault)
 
 
-def _probe_policy(run: ProbeRun, continuous: bool) -> list[Finding]:
+def _probe_policy(run: ProbeRun, continuous: bool, bootstraps: bool) -> list[Finding]:
+    """The value before a choice is judged only if the critic `bootstraps` at a time limit."""
     agent = run.agent
     findings = run.until_right(
-        partial(_measure_choices, agent, continuous), partial(_judge_choices, agent)
+        partial(_measure_choices, agent, continuous, bootstraps), partial(_judge_choices, agent)
     )
 
     # A planner draws its candidates at random, so even its greedy actions differ.
@@ -191,7 +194,7 @@ def _probe_policy(run: ProbeRun, continuous: bool) -> list[Finding]:
     ]
 
 
-def _measure_choices(agent: Agent, continuous: bool) -> dict[str, np.ndarray]:
+def _measure_choices(agent: Agent, continuous: bool, bootstraps: bool) -> dict[str, np.ndarray]:
     """How far each greedy action leans the right way, and the values before and at a choice."""
     states = [(side, pair) for side in SIDES for pair in range(PAIRS)]
 
@@ -203,7 +206,7 @@ def _measure_choices(agent: Agent, continuous: bool) -> dict[str, np.ndarray]:
         return side * float(action)
 
     measured = {name: np.array([leaning(name, *state) for state in states]) for name in CHOICES}
-    if _has_critic(agent):
+    if bootstraps:
         approach = ChoiceTracks.observe("approach", GOOD)
         choices = [ChoiceTracks.observe("choice", *state) for state in states]
         values = _values(agent, [approach, *choices])

@@ -133,7 +133,8 @@ class ChoiceTracks(Tracks):
     "choice"          the action is rewarded at once, and the episode ends.
     "delayed choice"  the action leads to "waiting".
     "waiting"         it shows what that action was worth, gives that reward, and ends.
-    "approach"        it has no reward, and leads to a "choice".
+    "approach"        it has no reward, and is cut off at a "choice". So its value comes from the
+                      target's bootstrap alone, however many steps the agent's returns span.
     """
 
     SIZE = 2 * PAIRS * len(CHOICES) + 3  # one entry for "approach", and the last two for "waiting"
@@ -159,7 +160,7 @@ class ChoiceTracks(Tracks):
         name, side = self.state
         if name == "approach":
             self.state = State("choice", side)
-            return self._observe_any_pair(), 0.0, False, False, {}
+            return self._observe_any_pair(), 0.0, False, True, {}
 
         if name in CHOICES:
             self.earned = self._worth(action, side)

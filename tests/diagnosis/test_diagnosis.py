@@ -91,9 +91,9 @@ def test_the_librarys_agents_pass(kind):
     assert len(rl.probe(partial(kind, seed=0)).named("passed")) >= 9
 
 
-@pytest.mark.parametrize("worse", [torch.amin, torch.mean])
-def test_a_target_that_takes_no_maximum_is_named(worse):
-    settings = {"gamma": 0.7, "lr": 5e-3, "gradient_steps": 4, "warmup": 200, "seed": 0}
+@pytest.mark.parametrize(("worse", "n_step"), [(torch.amin, 1), (torch.mean, 5)])
+def test_a_target_that_takes_no_maximum_is_named(worse, n_step):
+    settings = {"n_step": n_step, "gamma": 0.7, "lr": 5e-3, "gradient_steps": 4, "warmup": 200, "seed": 0}
     report = rl.probe(partial(rl.DQN, double_q_value=lambda _, q: worse(q, -1), **settings), steps=4000)
     assert list(report.problems) == ["value of a choice"], report
 
