@@ -19,8 +19,8 @@ from rlbook.course.cells import cell_id, read_cells
 from rlbook.course.exercise import find
 from rlbook_tools import terminal
 from rlbook_tools.notebooks import generate, is_exercise, to_bytes
+from rlbook_tools.saving import WIDGET
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
 SIZE_LIMIT = 1_000_000  # bytes in a worked notebook
 CELL_SECONDS = 900
 KERNEL_START_SECONDS = 180
@@ -118,7 +118,8 @@ def static(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:
     kept: list[NotebookNode] = []
     for output in outputs:
         widget = output.get("data", {}).pop(WIDGET, None)
-        if widget and "image/png" not in output.data:
+        is_closed_bar = output.get("data") == {"text/plain": ""}
+        if is_closed_bar or (widget and "image/png" not in output.data):
             continue
         if "execution_count" in output:
             output.execution_count = count

@@ -107,6 +107,8 @@ def progress(arguments: Namespace) -> int:
         print(f"{name:30} {passed} of {len(result.marks)}   {'; '.join(notes)}")
         all_passed += passed
         all_exercises += len(result.marks)
+        if "unchecked" in by_status:
+            print(f"{'':31}Run its rl.check again, and save the notebook.")
 
     print(
         f"{all_passed} of {all_exercises} exercises pass. "

@@ -44,7 +44,8 @@ def blank(chosen: Iterable[str] = (), install: str | None = None) -> Notebooks:
     """Exercise notebooks, with no solutions.
 
     Args:
-        chosen: Chapters, transfer problems or your own source files. By default, all chapters.
+        chosen: Chapters, projects, transfer problems or your own source files. By default, all
+            chapters and projects.
         install: Where pip gets rlbook on a hosted service, as in git+URL.
     """
     sources = _sources(chosen)
@@ -53,7 +54,7 @@ def blank(chosen: Iterable[str] = (), install: str | None = None) -> Notebooks:
             f"--install {install!r} would fail when run. "
             "Give the address from which pip gets rlbook."
         )
-    books_own = [*book.sources(), *book.transfers()]
+    books_own = book.all_sources()
     notebooks = {}
     for source in sources:
         notebook = generate(source, solved=False, install=install)
@@ -71,7 +72,7 @@ def _sources(chosen: Iterable[str]) -> list[Path]:
     sources = []
     for name in chosen:
         sources += [Path(name)] if name.endswith(".py") else book.sources([name])
-    return list(dict.fromkeys(sources)) or book.sources()
+    return list(dict.fromkeys(sources)) or [*book.sources(), *book.projects()]
 
 
 def received(path: Path) -> Notebooks:

@@ -10,6 +10,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from rlbook._utils.tables import encoding_of
+from rlbook.course import book
 from rlbook.course.cells import SPACED, cell_id
 
 # A marker may be in any letter case, and have any remark after it.
@@ -48,6 +49,7 @@ def generate(source: Path, *, solved: bool, install: str | None = None) -> Noteb
     cells = jupytext.reads(source.read_text(encoding_of(source)), fmt="py:percent").cells
     _insert_hosted_note(cells, install)
 
+    is_project = source in book.projects()
     occurrences: Counter[str] = Counter()
     for cell in cells:
         # The id comes from the source with its markers, so it is the same in both notebooks.
@@ -59,6 +61,12 @@ def generate(source: Path, *, solved: bool, install: str | None = None) -> Noteb
             names = [_exercise_of(solution) for solution in SOLUTION.finditer(cell.source)]
             tags += [f"exercise:{name}" for name in dict.fromkeys(names)]
             cell.source = SOLUTION.sub(r"\g<code>" if solved else _blank, cell.source).rstrip()
+        for tag in [tag for tag in tags if tag.startswith("solution:") and is_project]:
+            # A project's cell is its blank, and its solution is a whole file.
+            tags[tags.index(tag)] = f"exercise:{DEFINITION.findall(cell.source)[-1]}"
+            if solved:
+                solution = source.with_name(tag.removeprefix("solution:"))
+                cell.source = solution.read_text("utf-8").rstrip()
         if cell.cell_type == "markdown":
             cell.source = cell.source.replace("<details>", SPACED)
         _refuse_stray_marker(source, cell.source)

@@ -333,11 +333,12 @@ lstm.mistake(
 
 
 def _attention_cases(rng: np.random.Generator) -> Iterator[Case]:
+    # No two of the sizes that could be taken for d are equal.
     key = torch.tensor([[2 * math.log(8), 0, 0, 0], [0, 0, 0, 0], [0, 1, 0, 0]])
     yield {
         "query": torch.tensor([[1.0, 0, 0, 0]]),
         "key": key,
-        "value": torch.tensor([[10.0], [0], [-10]]),
+        "value": torch.tensor([[10.0, 1], [0, 1], [-10, 1]]),
     }
     for rows, asking, offering, size, width in (((), 3, 3, 2, 2), ((2, 2), 4, 5, 3, 2)):
         shapes = {"query": (asking, size), "key": (offering, size), "value": (offering, width)}
@@ -380,6 +381,12 @@ attention.mistake(
 attention.mistake("The softmax is missing.")(_weighted(lambda s, d: s / d**0.5))
 attention.mistake("Your d is the number of keys. It is the length of one key: the last dimension.")(
     _weighted(lambda s, d: (s / s.shape[-1] ** 0.5).softmax(-1))
+)
+attention.mistake("Your d is the number of queries. It is the length of one: the last dimension.")(
+    _weighted(lambda s, d: (s / s.shape[-2] ** 0.5).softmax(-1))
+)
+attention.mistake("Your d is the length of a value. It is the length of a key, and of a query.")(
+    lambda q, k, v: _weighted(lambda s, d: (s / v.shape[-1] ** 0.5).softmax(-1))(q, k, v)
 )
 attention.mistake("You return the weights first. Return what was heard, and then the weights.")(
     lambda *x: spatial.attention(*x)[::-1]

@@ -17,6 +17,7 @@ ROOT = BOOK.resolve()
 WORKED = ROOT / "notebooks"
 SOURCES = ROOT / "notebooks" / "source"
 TRANSFER = ROOT / "notebooks" / "transfer"
+PROJECTS = ROOT / "notebooks" / "projects"
 
 STUDIES = ROOT / "data" / "studies"
 EXPERTS = ROOT / "data" / "experts"
@@ -25,12 +26,12 @@ LOGS = ROOT / "data" / "logs"
 
 
 def sources(numbers: Iterable[str] = ()) -> list[Path]:
-    """The sources of these chapters ("6", "06" or "06_ppo") or transfer problems ("T1").
+    """The sources of these chapters ("6", "06" or "06_ppo"), projects ("P1") or transfer problems.
 
     Given none, it returns those of all chapters.
     """
     chapters = sorted(SOURCES.glob("[0-9][0-9]_*.py"))
-    known = {path.stem[:2]: path for path in [*chapters, *transfers()]}
+    known = {path.stem[:2]: path for path in [*chapters, *projects(), *transfers()]}
     chosen = []
     for number in numbers:
         key = number.split("_")[0].zfill(2).upper()
@@ -40,6 +41,16 @@ def sources(numbers: Iterable[str] = ()) -> list[Path]:
     return chosen or chapters
 
 
+def projects() -> list[Path]:
+    """The sources of the projects. Each one's worked solution is a plain file beside it."""
+    return sorted(PROJECTS.glob("P[0-9]_*.py"))
+
+
+def all_sources() -> list[Path]:
+    """Those of the chapters, the projects and the transfer problems."""
+    return [*sources(), *projects(), *transfers()]
+
+
 def transfers() -> list[Path]:
     """The sources of the transfer problems, which have no worked notebooks. Each part has one."""
     return sorted(TRANSFER.glob("T[0-9]_*.py"))
@@ -47,8 +58,8 @@ def transfers() -> list[Path]:
 
 @cache
 def cells_of(chapter: str) -> list[Cell]:
-    """The cells of a chapter's or a transfer problem's source, or none if it is not the book's."""
-    for path in [*sources(), *transfers()]:
+    """The cells of one of `all_sources`, or none if the chapter is not the book's."""
+    for path in all_sources():
         if path.stem[:2] == chapter:
             return in_source(path)
     return []

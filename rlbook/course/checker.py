@@ -2,18 +2,23 @@
 
 import inspect
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlbook.course.conversion import converted
 from rlbook.course.dependencies import names_read
 from rlbook.course.differences import size
 from rlbook.course.exercise import Answer, Case, Exercise, all_exercises, find
 from rlbook.course.faults import case_table, describe_error, fault_in
 from rlbook.course.originality import Watch
 from rlbook.course.outcomes import Outcome, run_case
+from rlbook.course.projects import ladder
+from rlbook.course.projects.project import Project
+from rlbook.course.projects.receipts import fingerprint
 
 MOST_SHOWN = 2000  # characters, of what an answer printed
 
@@ -23,10 +28,11 @@ class Verdict:
     """What a check found.
 
     status         "passed", "blank", "wrong" or "borrowed".
-    passed, total  how many cases it passed, and how many there are.
+    passed, total  how many cases, or rungs of a project, it passed, and how many there are.
     mistake        the message of the known mistake that fits, if any.
     errors         the names of the types of exception that the answer raised.
     summary        for a failure, a message that shows no case.
+    converts       whether this is the verdict on the answer's results once they are converted.
     """
 
     exercise: str
@@ -37,6 +43,7 @@ class Verdict:
     mistake: str | None = None
     errors: frozenset[str] = frozenset()
     summary: str = ""
+    converts: bool = False
 
     def _ipython_display_(self) -> None:
         pass  # `check` has printed it already
@@ -63,12 +70,25 @@ def examine(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
 
     It prints nothing.
     """
+    if isinstance(exercise, Project):
+        return _examine_project(exercise, answer, seed, for_marks=False)
+
+    verdict = _examine_as_it_is(exercise, answer, seed)
+    if verdict.status != "wrong" or isinstance(answer, type):
+        return verdict
+    second = _examine_as_it_is(exercise, converted(answer), seed)
+    if (second.passed, bool(second.mistake)) <= (verdict.passed, bool(verdict.mistake)):
+        return verdict
+    note = " Its results are converted to tensors like its arguments." * (second.status == "passed")
+    return replace(second, message=second.message + note, converts=True)
+
+
+def _examine_as_it_is(exercise: Exercise, answer: Answer, seed: int) -> Verdict:
     name = exercise.name
     cases = sorted(exercise.cases(np.random.default_rng(seed)), key=size)
     total = len(cases)
     if getattr(answer, "borrowed", False):
-        message = f"{name} is the book's own answer. It works, but earns no marks."
-        return Verdict(name, "borrowed", 0, total, message)
+        return _borrowed(name, total)
 
     comparisons = _compare(exercise, answer, cases)
     failures = [comparison for comparison in comparisons if comparison.fault]
@@ -76,13 +96,7 @@ def examine(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
         return Verdict(name, "passed", total, total, f"✓ {name} passes all {total} cases.")
 
     if len(failures) == total and _is_blank(answer, failures[0].got.error):
-        message = (
-            f"{name} is not written yet. Replace its `raise NotImplementedError` line with your "
-            "code, run that cell, then run this one again.\n\n"
-            f'rl.hint("{name}") gives a hint. To skip it and go on with the book\'s answer, run\n'
-            f'    {name} = rl.borrow("{name}")'
-        )
-        return Verdict(name, "blank", 0, total, message)
+        return _blank(name, total)
 
     smallest = failures[0]
     passed = total - len(failures)
@@ -103,6 +117,9 @@ def examine(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
 
 def mark(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
     """As `examine`, but an answer that leaves its work to the library counts as borrowed."""
+    if isinstance(exercise, Project):
+        return _examine_project(exercise, answer, seed, for_marks=True)
+
     watch = Watch(exercise, answer)
     verdict = examine(exercise, watch.wrapped(), seed)
 
@@ -116,6 +133,73 @@ def mark(exercise: Exercise, answer: Answer, seed: int = 0) -> Verdict:
     if verdict.status == "wrong":
         return _blame_other_answers(exercise, answer, verdict, seed)
     return verdict
+
+
+def _examine_project(project: Project, answer: Answer, seed: int, for_marks: bool) -> Verdict:
+    name = project.name
+    total = len(project.rungs)
+    if getattr(answer, "borrowed", False):
+        return _borrowed(name, total)
+
+    result = ladder.climb(project, answer, seed, progress=for_marks)
+    error = result.trial.error
+    if _is_blank(answer, error):
+        return _blank(name, total)
+    if for_marks and (lender := result.trial.lender(project.reference)):
+        note = f"{name} leaves its work to {lender}, so it earns no marks."
+        return Verdict(name, "borrowed", 0, total, note)
+    if result.fault is None:
+        return Verdict(name, "passed", total, total, f"✓ {name} passes all {total} rungs.")
+
+    report = ladder.report(project, result)
+    return Verdict(
+        name,
+        "wrong",
+        result.passed,
+        total,
+        message=f'{report}\n\nrl.hint("{name}") gives a hint.',
+        mistake=f'It stops at the rung "{ladder.title(project.rungs[result.passed])}".',
+        errors=frozenset([type(error).__name__] if error else []),
+        summary=report,
+    )
+
+
+def from_receipts(
+    project: Project, answer: Answer, receipts: Mapping[tuple[str, str], str]
+) -> Verdict:
+    """What an earlier check said of this very code, with no training. If none did: "unchecked"."""
+    name = project.name
+    total = len(project.rungs)
+    if getattr(answer, "borrowed", False):
+        return _borrowed(name, total)
+    status = receipts.get((name, fingerprint(answer) or ""))
+    if status:
+        return Verdict(name, status, total if status == "passed" else 0, total, "")
+    if _is_blank(answer, ladder.first_error(project, answer)):
+        return _blank(name, total)
+    return Verdict(name, "unchecked", 0, total, "")
+
+
+def _borrowed(name: str, total: int) -> Verdict:
+    message = f"{name} is the book's own answer. It works, but earns no marks."
+    return Verdict(name, "borrowed", 0, total, message)
+
+
+def how_to_skip(name: str) -> str:
+    """In a cell of its own below, the line would come too late for Run All."""
+    return (
+        "To skip it and go on with the book's answer, put this line into the check's own cell, "
+        f'above rl.check:\n    {name} = rl.borrow("{name}")'
+    )
+
+
+def _blank(name: str, total: int) -> Verdict:
+    message = (
+        f"{name} is not written yet. Replace its `raise NotImplementedError` line with your "
+        "code, run that cell, then run this one again.\n\n"
+        f'rl.hint("{name}") gives a hint. {how_to_skip(name)}'
+    )
+    return Verdict(name, "blank", 0, total, message)
 
 
 def _compare(exercise: Exercise, answer: Answer, cases: list[Case]) -> list[Comparison]:

@@ -94,7 +94,7 @@ def chapter_name(given: object) -> str:
         raise ValueError(
             f'A chapter is a number or a name, such as "04" or "midterm", not {given!r}.'
         )
-    if match := re.fullmatch(r"(\d{1,2}|T\d)(_.*)?", name.upper()):
+    if match := re.fullmatch(r"(\d{1,2}|[PT]\d)(_.*)?", name.upper()):
         return match[1].zfill(2)
     return name.lower()
 

@@ -2,13 +2,17 @@
 
 import functools
 import os
+import sys
 import textwrap
 from collections import Counter
 from pathlib import Path
 
 from rlbook._utils.checks import whole_number
-from rlbook.course.checker import Verdict, mark
+from rlbook.course.checker import Verdict, examine, how_to_skip, mark
+from rlbook.course.conversion import adopt
 from rlbook.course.exercise import Answer, find
+from rlbook.course.projects.project import Project
+from rlbook.course.projects.receipts import fingerprint, receipt
 
 WIDTH = 100  # columns of prose in a notebook
 
@@ -30,10 +34,19 @@ def check(answer: Answer, name: str | None = None, *, seed: int = 0, stop: bool 
     """
     if isinstance(answer, str):
         raise ValueError(f"Pass the function itself, without quotes: rl.check({answer}).")
-    verdict = mark(find(name or answer), answer, seed)
+    exercise = find(name or answer)
+    digest = fingerprint(answer) if isinstance(exercise, Project) else None
+    verdict = mark(exercise, answer, seed)
+
+    if verdict.converts and verdict.status == "passed":
+        adopt(answer)
+
+    message = _wrapped(verdict.message)
+    if digest and verdict.status in ("passed", "wrong"):
+        message += f"\n{receipt(exercise.name, verdict.status, digest)}"
     if stop and verdict.status in ("blank", "wrong"):
-        raise CheckFailed(_wrapped(verdict.message))
-    print(_wrapped(verdict.message))
+        raise CheckFailed(message)
+    print(message)
     return verdict
 
 
@@ -50,10 +63,7 @@ def hint(exercise: str | Answer, number: int | None = None) -> None:
         number = _hints_given[name]
     number = min(whole_number("number", number), count)
 
-    if number < count:
-        then = "Ask again for the next."
-    else:
-        then = f'To skip it: {name} = rl.borrow("{name}")'
+    then = "Ask again for the next." if number < count else how_to_skip(name)
     print(_wrapped(f"Hint {number} of {count} for {name}: {found.hints[number - 1]}\n{then}"))
 
 
@@ -64,7 +74,17 @@ def borrow(name: str) -> Answer:
     """
     borrowed = lend(name)
     print(f"Using the book's {borrowed.__name__} in place of yours. It earns no marks.")
+    if _passes(sys._getframe(1).f_globals.get(name), name):
+        print(f"Your own {name} passes its check. To use it, delete this line, and run its cell.")
     return borrowed
+
+
+def _passes(own: object, name: str) -> bool:
+    """A project's check would take too long for a passing remark."""
+    exercise = find(name)
+    if not callable(own) or isinstance(exercise, Project):
+        return False
+    return examine(exercise, own).status == "passed"
 
 
 def lend(name: str) -> Answer:

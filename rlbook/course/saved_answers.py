@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rlbook.course.cells import read_cells
 from rlbook.course.checker import examine
+from rlbook.course.conversion import converted
 from rlbook.course.exercise import Answer, Exercise
 from rlbook.course.rerun import parcels
 from rlbook.course.rerun.marks import ranked
@@ -43,7 +44,7 @@ def fetch(exercise: Exercise, path: Path, recall: Callable[[str, Path], Answer])
     verdict = examine(exercise, answer)
     if verdict.status == "wrong":
         raise ValueError(f"{the_answer} passes there, but not here.\n\n{verdict.message}")
-    return answer
+    return converted(answer) if verdict.converts else answer
 
 
 def _tries(exercise: Exercise, path: Path) -> list[Message]:

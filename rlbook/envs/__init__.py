@@ -6,7 +6,7 @@ from rlbook.envs import tasks
 from rlbook.envs.adapters import Absorbing, LastActionReward
 from rlbook.envs.arcade import atari
 from rlbook.envs.counter import Counter
-from rlbook.envs.factory import Env, make
+from rlbook.envs.factory import Env, can_make, make
 from rlbook.envs.grid import GridWorld
 from rlbook.envs.outside import minigrid
 from rlbook.envs.petting_zoo import PettingZoo
@@ -30,6 +30,7 @@ __all__ = [
     "Spaces",
     "TurnEnv",
     "atari",
+    "can_make",
     "make",
     "minigrid",
     "tasks",

@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from rlbook._utils.checks import name_of, whole_number
+from rlbook.envs import mujoco_warnings
 from rlbook.envs.vectors import InProcess
 from rlbook.envs.workers import Workers
 
@@ -55,9 +56,20 @@ def make(env: Source, n: int = 1, *, backend: str = "sync", **options: Any) -> V
     return InProcess(recipes) if backend == "sync" else Workers(recipes)
 
 
-def _from_registry(entry: str | EnvSpec, options: dict[str, Any]) -> gym.Env:
+def can_make(env_id: str) -> bool:
+    """Whether the packages that this env needs are installed, such as Box2D or MuJoCo."""
     try:
-        return gym.make(entry, **options)
+        _from_registry(env_id, {}).close()
+    except gym.error.DependencyNotInstalled:
+        return False
+    return True
+
+
+def _from_registry(entry: str | EnvSpec, options: dict[str, Any]) -> gym.Env:
+    spec = gym.registry.get(entry) if isinstance(entry, str) else entry
+    try:
+        with mujoco_warnings.as_pythons(spec):
+            return gym.make(entry, **options)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
         raise ValueError(f"{error} gymnasium.pprint_registry() lists the ids.") from None
 

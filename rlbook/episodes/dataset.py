@@ -110,8 +110,8 @@ class Episodes(Sequence[Episode]):
         sources = dict.fromkeys(episode.source or "an unnamed source" for episode in self)
         steps = sum(map(len, self))
         return (
-            f"<{len(self)} episodes of {steps:,} steps, mean return {self.returns.mean():.4g}, "
-            f"by {', '.join(sources)}>"
+            f"<{len(self)} episodes, {steps:,} steps in all, "
+            f"mean return {self.returns.mean():.4g}, by {', '.join(sources)}>"
         )
 
 

@@ -5,6 +5,7 @@ from rlbook.plots.curves import bands, curves, scores
 from rlbook.plots.grids import grid_values
 from rlbook.plots.intervals import estimates, improvements, profiles
 from rlbook.plots.live import Live
+from rlbook.plots.reporting_envs import live_envs
 
 __all__ = [
     "COLORS",
@@ -16,6 +17,7 @@ __all__ = [
     "estimates",
     "grid_values",
     "improvements",
+    "live_envs",
     "panels",
     "profiles",
     "scores",

@@ -2,7 +2,6 @@
 
 import io
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +11,8 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
+
+from rlbook._utils.progress import in_notebook
 
 if TYPE_CHECKING:
     from IPython.display import DisplayHandle
@@ -154,11 +155,6 @@ def to_png(drawing: Drawing) -> Picture:
     file = io.BytesIO()
     small.save(file, "png")
     return Picture(file.getvalue(), width=round(image.width * SCREEN_DPI / DPI))
-
-
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")  # a notebook has imported it, and a script need not
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def display_picture(

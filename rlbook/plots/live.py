@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from rlbook._utils.checks import suggest
+from rlbook._utils.progress import in_notebook
 from rlbook.agents.base.agent import Agent
-from rlbook.history import INFO, Series
-from rlbook.plots.canvas import COLORS, display_picture, in_notebook, panels, to_png
+from rlbook.history import INFO, History, Series
+from rlbook.plots.canvas import COLORS, display_picture, panels, to_png
 from rlbook.plots.curves import as_stored, bands, label_of, step_axes, trend
 from rlbook.studies import Study
 
@@ -62,29 +63,34 @@ class Live:
                 hint = suggest(metric, agent.history)
                 raise ValueError(f"{type(agent).__name__} records no {metric!r}. {hint}")
 
+        self.draw_if_due(agent.history, agent.steps, type(agent).__name__)
+
+    def draw_if_due(self, history: History, steps: int, title: str) -> None:
+        """As `draw`, unless it has drawn only a moment ago."""
         start = time.monotonic()
         if start < self._next_draw:
             return
         if in_notebook():
-            self._draw(agent)
+            self.draw(history, steps, title)
         seconds = time.monotonic() - start
         self._next_draw = start + max(SECONDS_APART, seconds / DRAWING_SHARE)
 
     def finish(self, agent: Agent) -> None:
         """Draw the whole run. `rl.train` calls it at the end."""
         if self._next_draw:
-            self._draw(agent)
+            self.draw(agent.history, agent.steps, type(agent).__name__)
         self._display_id = None  # a later run draws under its own cell
         self._next_draw = 0.0
 
-    def _draw(self, agent: Agent) -> None:
+    def draw(self, history: History, steps: int, title: str) -> None:
+        """Show the history of `steps` env steps. `title` says whose it is, in the alt text."""
         for panel in self._panels:
-            if panel.metric in agent.history:
-                self._fill(panel, agent.history[panel.metric])
+            if panel.metric in history:
+                self._fill(panel, history[panel.metric])
 
         picture = to_png(self.axes)
         names = ", ".join(map(label_of, self.metrics))
-        alt = f"Training curves of {type(agent).__name__} over {agent.steps:,} env steps: {names}."
+        alt = f"Training curves of {title} over {steps:,} env steps: {names}."
         if self._display_id is not None:
             display_picture(picture, alt, display_id=self._display_id, update=True)
         elif handle := display_picture(picture, alt, display_id=True):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from rlbook._utils.checks import name_of, suggest
 from rlbook._utils.files import locked
+from rlbook._utils.progress import progress_bar
 from rlbook.agents.base import defaults
 from rlbook.envs.factory import Source
 from rlbook.studies import resume
@@ -209,10 +210,8 @@ def _record(
     outcomes: Outcomes, total: int, stored: Study, path: Path | None, progress: bool
 ) -> list[Exception]:
     """Add each run to the study as it ends. It returns the errors, each message once."""
-    from tqdm.auto import tqdm  # in a notebook, it imports ipywidgets
-
     errors: dict[str, Exception] = {}
-    for line, error in tqdm(outcomes, total=total, unit="run", leave=False, disable=not progress):
+    for line, error in progress_bar(outcomes, total=total, unit="run", disable=not progress):
         if error is None:
             stored.runs.append(line)
         else:

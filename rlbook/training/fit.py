@@ -8,6 +8,7 @@ from torch import nn
 from rlbook import rules
 from rlbook._utils import seeding
 from rlbook._utils.checks import whole_number
+from rlbook._utils.progress import progress_bar
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.off_policy import OffPolicyAgent
 from rlbook.history import History
@@ -57,8 +58,6 @@ def fit(
         seed: For the order of the rows, in place of the model's `rng`.
         progress: Show a progress bar.
     """
-    from tqdm.auto import tqdm
-
     epochs = whole_number("epochs", epochs)
     size = None if minibatch_size is None else whole_number("minibatch_size", minibatch_size)
     rate = rules.checked("lr", lr, Rate)
@@ -78,7 +77,7 @@ def fit(
         history = model.history if keeps_count else History()
         start = model.steps if keeps_count else 0
         with started(watchers, model):
-            for _ in tqdm(range(epochs), unit="epoch", leave=False, disable=not progress):
+            for _ in progress_bar(range(epochs), unit="epoch", disable=not progress):
                 means = learner.epoch()
                 history.record(start + learner.step, means)
                 if keeps_count:

@@ -1,6 +1,5 @@
 """The one loop that drives every agent: collect a batch, update, record."""
 
-import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,6 +8,7 @@ from torch import nn
 
 from rlbook._utils import allocator, ranks, seeding
 from rlbook._utils.checks import whole_number
+from rlbook._utils.progress import progress_bar
 from rlbook.agents.base.agent import Agent
 from rlbook.agents.base.on_policy import OnPolicyAgent
 from rlbook.batch import Batch
@@ -20,6 +20,7 @@ from rlbook.state.attributes import is_library
 from rlbook.training import preflight
 from rlbook.training.continuity import runner_for
 from rlbook.training.distributed import RankGroup
+from rlbook.training.interrupts import interruptible
 from rlbook.training.preflight import Watcher
 from rlbook.training.rollback import Rollback
 
@@ -49,8 +50,6 @@ def train(
         progress: Show a progress bar.
         threads: torch's thread count meanwhile. One is fastest for small networks.
     """
-    from tqdm.auto import tqdm  # in a notebook, it imports ipywidgets
-
     preflight.require_agent(agent)
     steps = whole_number("steps", steps)
     threads = whole_number("threads", threads)
@@ -70,10 +69,10 @@ def train(
     end = start + steps
 
     with (
-        _interruptible(agent),
+        interruptible(agent, end),
         seeding.torch_threads(threads),
         started(watchers, agent, group),
-        tqdm(total=steps, unit="step", unit_scale=True, leave=False, disable=not progress) as bar,
+        progress_bar(total=steps, unit="step", unit_scale=True, disable=not progress) as bar,
     ):
         while agent.steps < end:
             before = agent.steps
@@ -168,21 +167,3 @@ def started(
             if hasattr(watcher, "finish"):
                 stack.callback(watcher.finish, agent)
         yield
-
-
-@contextmanager
-def _interruptible(agent: Agent) -> Iterator[None]:
-    """Stopping a run is no accident, so a notebook shows a few lines in place of the traceback."""
-    try:
-        yield
-    except KeyboardInterrupt as stop:
-        place = traceback.extract_tb(stop.__traceback__)[-1]
-        lines = [
-            f"KeyboardInterrupt, in {place.name}, after {agent.steps:,} steps. "
-            "The agent and its history are intact.",
-            "To go on, call rl.train with this agent again. "
-            "A cell that builds the agent would start afresh.",
-            *getattr(stop, "__notes__", ()),
-        ]
-        vars(stop)["_render_traceback_"] = lambda: lines  # IPython's hook for this
-        raise

@@ -1,21 +1,19 @@
 """One episode as an animation, with an inspector for each step."""
 
-import html
 import io
 import math
 import os
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import ipywidgets
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image
 
 from rlbook._utils.checks import import_extra
 from rlbook._utils.files import write_atomically
 from rlbook.plots.canvas import Picture, display_picture
+from rlbook.widgets.inspector import Inspector, StepFacts
 from rlbook.widgets.view import view_of
 
 # The animation that a saved notebook keeps.
@@ -25,11 +23,6 @@ ANIMATION_COLORS = 16
 FILE_FORMATS = {".gif": "gif", ".png": "png", ".webp": "webp"}
 CODECS = {".mp4": "h264", ".webm": "vp9"}
 FILE_FPS = 50  # browsers slow a quicker GIF down
-
-WIDGET_FPS = 15  # it skips steps to stay near this, since each frame is a round trip to the kernel
-
-StepFacts = dict[str, Any]
-"""What the inspector shows of a step: numbers and arrays by name. An agent may add its own."""
 
 
 class Playback:
@@ -85,26 +78,9 @@ class Playback:
         write_atomically(path, file.getvalue())
 
     def widget(self) -> ipywidgets.Widget:
-        """A play button and a slider over the steps, with each step's numbers beside its frame."""
-        frames = [*self.frames, self.ending]
+        """Buttons and a slider over the steps, with each step's numbers beside its frame."""
         steps = [*self.steps, {"return": self.total}]
-        last = len(self.steps)
-        stride = max(1, round(self.fps / WIDGET_FPS))
-
-        button = ipywidgets.Play(max=last, step=stride, interval=int(1000 * stride / self.fps))
-        position = ipywidgets.IntSlider(max=last, description="step")
-        ipywidgets.jslink((button, "value"), (position, "value"))
-        image = ipywidgets.Image(format="png", layout={"object_fit": "contain"})
-        table = ipywidgets.HTML()
-
-        def show(change: object = None) -> None:
-            image.value = frames[position.value]
-            table.value = _html_table(steps[position.value])
-
-        show()
-        position.observe(show, "value")
-        controls = ipywidgets.HBox([button, position])
-        return ipywidgets.VBox([controls, ipywidgets.HBox([image, table])])
+        return Inspector([*self.frames, self.ending], steps, self.fps).widget
 
     def _images(self, stride: int) -> list[Image.Image]:
         """One frame in every `stride`, and the ending."""
@@ -137,20 +113,3 @@ def _video(images: list[Image.Image], fps: float, suffix: str) -> bytes:
             video.mux(stream.encode(av.VideoFrame.from_image(image)))
         video.mux(stream.encode())  # the frames that the encoder still holds
     return file.getvalue()
-
-
-def _html_table(step: StepFacts) -> str:
-    rows = []
-    for name, value in step.items():
-        heading = f"<th align=right>{html.escape(name)}&ensp;</th>"
-        rows.append(f"<tr>{heading}<td>{html.escape(_text(value))}</td></tr>")
-    return f"<table>{''.join(rows)}</table>"
-
-
-def _text(value: ArrayLike) -> str:
-    array = np.asarray(value)
-    if array.ndim > 2:
-        return f"an array {list(array.shape)}"
-    return np.array2string(
-        array, separator=", ", threshold=12, formatter={"float_kind": "{:.4g}".format}
-    )

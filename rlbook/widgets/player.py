@@ -19,7 +19,9 @@ from rlbook.envs.factory import Env, Recipe, Source, make
 from rlbook.runner import Runner
 from rlbook.runner.rows import Row
 from rlbook.trees import Tree, flatten
-from rlbook.widgets.playback import Playback, StepFacts
+from rlbook.widgets.inspector import StepFacts
+from rlbook.widgets.playback import Playback
+from rlbook.widgets.sketch import Sketch, is_mujoco
 
 LARGEST_FRAME = (360, 360)  # in pixels
 USUAL_FPS = 10  # for an env that names none
@@ -36,7 +38,8 @@ def play(
     """Play one episode, or its first `max_steps` steps. End a cell with it to watch.
 
     `agent` may be a function, as for `rl.evaluate`. `env` is an id, an Env class, what `rl.make`
-    returned, or an env built with render_mode="rgb_array".
+    returned, or an env built with render_mode="rgb_array". A MuJoCo env is sketched, which needs no
+    graphics driver. For MuJoCo's own pictures, pass one that is built in that mode.
     """
     max_steps = whole_number("max_steps", max_steps)
     seed = seeding.resolve(seed)
@@ -119,7 +122,7 @@ def _rendering_copy(env: Env | Source) -> gym.Env:
             f"play needs pictures, but {env} draws none. "
             "Pass one env built with render_mode='rgb_array'."
         )
-    return stage
+    return Sketch(stage) if is_mujoco(stage) else stage
 
 
 def _builder_of(env: Env) -> Callable[[], gym.Env] | None:

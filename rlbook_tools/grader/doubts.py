@@ -130,7 +130,7 @@ def _holds_names(submission: Submission) -> bool:
 def _is_a_chapters_folder(submission: Submission) -> bool:
     """As in 04/alice.ipynb, or 04_advantages/alice/work.ipynb."""
     name = submission.student
-    is_number = re.fullmatch(r"\d\d|T\d", name, re.IGNORECASE)
+    is_number = re.fullmatch(r"\d\d|[PT]\d", name, re.IGNORECASE)
     is_title = not without_chapter(name).strip("/")
     if not (is_number or is_title) or not _is_packed(submission):
         return False

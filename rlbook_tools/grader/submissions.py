@@ -96,5 +96,5 @@ def chapter_of(name: str) -> str | None:
 
 @cache
 def stems() -> list[str]:
-    """The names of the chapters and transfer problems, such as "04_advantages"."""
-    return [source.stem for source in [*book.sources(), *book.transfers()]]
+    """The names of the chapters, projects and transfer problems, such as "04_advantages"."""
+    return [source.stem for source in book.all_sources()]

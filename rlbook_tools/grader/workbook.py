@@ -8,6 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rlbook.course.exercise import all_exercises
+from rlbook.course.projects.receipts import receipts_in
 from rlbook.course.rerun.supervisor import Supervisor
 from rlbook.course.rerun.task import Message, Task, helpers_in
 from rlbook_tools.grader.files import File
@@ -17,17 +18,19 @@ from rlbook_tools.grader.tasks import read_notebooks
 
 
 def progress(folder: Path) -> dict[str, Result]:
-    """The marks of each chapter and transfer problem in `folder`, on the cases of `rl.check`.
+    """The marks of each notebook of the book in `folder`, on the cases of `rl.check`.
 
-    They are by name, such as "04_advantages".
+    They are by name, such as "04_advantages". A project is not trained again: it has the result of
+    its saved check, if its code is still the same.
     """
     notebooks = _notebooks_in(folder)
     results = {stem: Result(stem) for stem in notebooks}
     helpers = helpers_in(folder)
     tasks = []
     for stem, files in notebooks.items():
-        for cells in read_notebooks(files, results[stem], errors=[]).values():
-            tasks.append((stem, Task(stem[:2], helpers=helpers).reading(cells)))
+        for file, cells in read_notebooks(files, results[stem], errors=[]).items():
+            task = Task(stem[:2], helpers=helpers, receipts=receipts_in(file.read()))
+            tasks.append((stem, task.reading(cells)))
 
     messages: dict[str, list[Message]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, closing(Supervisor(Path(scratch))) as supervisor:

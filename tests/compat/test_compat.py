@@ -77,7 +77,7 @@ def test_one_name_means_one_thing():
 
 def test_the_chapters_use_only_the_public_surface():
     offered = {*surface.surface(), *surface.modules(), "rl.__version__"}
-    for path in [*book.sources(), *book.transfers()]:
+    for path in book.all_sources():
         assert not surface.used_in(path.read_text("utf-8")) - offered, path.name
 
 

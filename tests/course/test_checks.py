@@ -45,7 +45,6 @@ def crashes(x, weight):
         (lambda x, w: x * w + 1, "off by +1"),
         (lambda x, w: x * math.nan, "division by zero"),
         (lambda x, w: (x * w).tolist(), "should be a torch tensor"),
-        (lambda x, w: (x * w).double(), "torch.float64"),
         (lambda x, w: (x * w).long(), "holds integers"),
         (lambda x, w: x * w, "a gradient reaches `weight`"),
         (lambda x, w: (x * w).detach(), "no gradient reaches `x`"),
@@ -61,6 +60,32 @@ def crashes(x, weight):
 def test_feedback_names_the_fault(answer, message):
     report = examine(EXERCISE, answer)
     assert report.status == "wrong" and message in report.message
+
+
+def test_a_right_answer_in_numpy_or_float64_passes_and_then_gives_the_tensors_that_the_chapter_needs(capsys):
+    names = {"np": np}
+    exec("def td_errors(r, v, n, d):\n    return np.asarray(r + d * n - v, float)[::-1][::-1]", names)
+    assert rl.check(names["td_errors"]).status == "passed" and "converted" in capsys.readouterr().out
+    result = names["td_errors"](*torch.tensor([[1.0], [2.0], [4.0], [0.5]]))
+    assert result.dtype == torch.float32 and result.tolist() == [1.0]
+
+    assert examine(EXERCISE, lambda x, w: (x * w.detach()).double()).status == "passed"
+    assert "torch tensor" in examine(EXERCISE, lambda x, w: (x * w).numpy(force=True)).message  # x needs a gradient
+    assert "You add." in examine(EXERCISE, lambda x, w: (x + w.detach()).double()).message
+
+
+def test_torchs_own_kl_is_a_right_softmax_kl():
+    def softmax_kl(log_probs, q, alpha):
+        kind = torch.distributions.Categorical
+        return torch.distributions.kl_divergence(kind(logits=log_probs), kind(logits=q / alpha))
+
+    assert all(rl.check(softmax_kl, seed=seed).status == "passed" for seed in range(12))
+
+
+def test_borrowing_over_a_right_answer_says_that_there_is_no_need(capsys):
+    for body, is_told in (("x * w.detach()", True), ("x + w", False)):
+        exec(f"def weighted(x, w): return {body}\nweighted = rl.borrow('weighted')", {"rl": rl})
+        assert ("Your own weighted passes" in capsys.readouterr().out) == is_told
 
 
 def test_the_smallest_failing_case_is_shown_and_passes_are_counted():
@@ -107,7 +132,7 @@ def test_borrowing_says_so_and_earns_nothing(capsys):
 def test_hints_come_one_at_a_time(capsys):
     for number in (None, None, None, 1):
         rl.hint("weighted", number)
-    lines = capsys.readouterr().out.splitlines()[::2]
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Hint")]
     assert [line.split(": ")[1] for line in lines] == ["A nudge.", "A shove.", "A shove.", "A nudge."]
 
 

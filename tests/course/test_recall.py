@@ -90,6 +90,17 @@ def test_a_borrowed_answer_stays_borrowed(call, write, capsys):
     assert rl.recall("td_errors").borrowed and "earns no marks" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("check", ["", "rl.check(td_errors)"])
+def test_a_borrow_that_was_left_below_a_right_answer_does_not_win(check, write):
+    write(RIGHT, f'td_errors = rl.borrow("td_errors")\n{check}')
+    assert not hasattr(rl.recall("td_errors"), "borrowed")
+
+
+def test_an_answer_in_numpy_comes_back_giving_tensors(write):
+    write("def td_errors(r, v, n, d):\n    return (r + d * n - v).double().numpy()", "rl.check(td_errors)")
+    assert rl.recall("td_errors")(*torch.ones(4, 1)).dtype == torch.float32
+
+
 def test_helpers_and_earlier_answers_come_along_and_nothing_else_is_touched(write, tmp_path, capsys):
     (tmp_path / "helpers.py").write_text("def one(): return 1")
     (tmp_path / "notes.txt").write_text("mine")

@@ -102,7 +102,7 @@ def test_play_shows_each_step_of_one_episode(env):
 def test_the_inspector_follows_its_slider():
     agent, env = trained()
     playback = rl.play(agent, env, seed=0, max_steps=3)
-    (_, position), (image, table) = (row.children for row in playback.widget().children)
+    (_, position), (image, table) = (row.children for row in playback.widget().children[:2])
     position.value = 2
     assert len(playback.steps) == 3 and bytes(image.value) == playback.frames[2]
     assert "value" in table.value and "<td>3</td>" in table.value

@@ -50,7 +50,7 @@ def test_grading_and_recalling_do_not_wait_for_nbformat():
     assert python("-c", code).strip() == "False"
 
 
-@pytest.mark.parametrize("source", [*book.sources(), *book.transfers()], ids=lambda source: source.stem)
+@pytest.mark.parametrize("source", book.all_sources(), ids=lambda source: source.stem)
 def test_the_quick_reader_of_sources_agrees_with_jupytext(source):
     def read(cells):
         return [
@@ -65,7 +65,8 @@ def test_start_never_overwrites(tmp_path, capsys):
     folder = tmp_path / "my work"
     assert main(["start", str(folder), "--no-launch"]) == 0
     edited, emptied, deleted, *rest = sorted(folder.iterdir())
-    assert [path.stem for path in (edited, emptied, deleted, *rest)] == [source.stem for source in book.sources()]
+    stems = [source.stem for source in [*book.sources(), *book.projects()]]
+    assert [path.stem for path in (edited, emptied, deleted, *rest)] == stems
     original = deleted.read_bytes()
     edited.write_text("my answers"), emptied.write_text(""), deleted.unlink()
     assert main(["start", str(folder), "--no-launch"]) == 0
@@ -112,7 +113,7 @@ def test_a_wheel_carries_the_chapters_and_their_data(tmp_path):
     )
     printed = python("-X", "utf8", "-c", code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert f"False {tmp_path.resolve() / 'site'}" in printed
-    assert len(list((tmp_path / "work").iterdir())) == len(book.sources())
+    assert len(list((tmp_path / "work").iterdir())) == len(book.sources()) + len(book.projects())
 
 
 @pytest.mark.parametrize(

@@ -141,16 +141,17 @@ def test_a_learner_in_jupyterlab(lab, page):
     assert picture.screenshot() != before
     shot(page, "slider")
 
-    train = "rl.train(learner, poles, {}, watch=[rl.plots.Live()])"
+    train = "run = rl.train(learner, poles, {}, watch=[rl.plots.Live()])"
     write(last, f'poles = rl.make("CartPole-v1", 8)\nlearner = rl.A2C(poles, advantage=gae)\n{train.format(10**9)}')
     drawn = (live := last.locator(".jp-RenderedImage img")).get_attribute("alt")
     expect(live).not_to_have_attribute("alt", drawn)  # it names the steps so far
     shot(page, "training", last)
     page.locator("[data-command='notebook:interrupt-kernel']").click()
     expect(last).to_contain_text("The agent and its history are intact")
+    expect(last.locator(".jp-OutputArea")).to_contain_text(train.format(10**9))  # the line to go on with
     idle()
     shot(page, "interrupted", last)
-    kept = 'learner.history["entropy"].steps.tolist() == list(range(128, learner.steps + 1, 128))'
+    kept = 'run["entropy"].steps.tolist() == list(range(128, learner.steps + 1, 128))'
     write(
         last,
         f'before = learner.steps\n{train.format(256)}\nprint("went on", before > 0, learner.steps - before, {kept})',
@@ -198,15 +199,7 @@ rl.play(rl.RandomAgent(rl.make("CartPole-v1")), "CartPole-v1", seed=0, max_steps
 
 def test_widgets_follow_their_sliders(lab, page):
     """The bootstrap runs this under ipywidgets 7 too."""
-    address, folder = lab
-    notebook = nbformat.read(folder / "04_advantages.ipynb", 4)
-    notebook.cells = [nbformat.v4.new_code_cell(WIDGETS)]
-    nbformat.write(notebook, folder / "04_advantages.ipynb")
-    page.goto(address)
-    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
-    page.locator(".jp-CodeCell .cm-content").click()
-    page.keyboard.press("Control+Enter")
-    expect(output := page.locator(".jp-OutputArea")).to_contain_text(f"ipywidgets {ipywidgets.__version__}")
+    expect(output := open_with(WIDGETS, lab, page)).to_contain_text(f"ipywidgets {ipywidgets.__version__}")
     expect(handles := output.locator(".noUi-handle, .ui-slider-handle")).to_have_count(2)  # in version 8, and in 7
     source = (picture := output.locator("img.widget-image").first).get_attribute("src")
     handles.first.press("ArrowLeft")
@@ -216,6 +209,57 @@ def test_widgets_follow_their_sliders(lab, page):
     expect(output.locator("tr", has_text="return so far").locator("td")).to_have_text("2")
     expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
     shot(page, f"widgets-{ipywidgets.__version__}")
+
+
+def open_with(code, lab, page):
+    """Run a notebook that has this one cell, and return the cell's output."""
+    address, folder = lab
+    notebook = nbformat.read(folder / "04_advantages.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(code)]
+    nbformat.write(notebook, folder / "04_advantages.ipynb")
+    page.goto(address)
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    page.locator(".jp-CodeCell .cm-content").click()
+    page.keyboard.press("Control+Enter")
+    return page.locator(".jp-OutputArea")
+
+
+def test_a_replay_plays_to_its_end_and_again_and_its_pictures_outlive_the_kernel(lab, page):
+    train = 'rl.train(rl.A2C(env := rl.make("CartPole-v1")), env, 64)\n'
+    code = WIDGETS.replace("max_steps=3", "max_steps=5").replace("display(rl.slider", train + "display(rl.slider")
+    page.set_viewport_size({"width": 800, "height": 1300})
+    output = open_with(code, lab, page)
+    step = output.locator(".widget-readout").last
+    play = output.get_by_role("button", name="Play")
+
+    play.click()  # CartPole is played three steps at a time, which five is no multiple of
+    expect(step).to_have_text("5")
+    expect(output.locator("tr")).to_have_text([re.compile(r"return\s*5")])
+    shot(page, f"replay-{ipywidgets.__version__}")
+    page.evaluate(
+        """step => new MutationObserver(() => (window.seen ??= []).push(step.textContent))
+        .observe(step, {childList: true, characterData: true})""",
+        step.element_handle(),
+    )
+    play.click()
+    page.wait_for_function("window.seen?.includes('3') && window.seen.at(-1) == '5'")
+    output.get_by_role("button", name="Rewind").click()
+    expect(step).to_have_text("0")
+
+    table = output.locator("table").bounding_box()
+    assert table["x"] + table["width"] <= 800
+    assert output.locator(".slider-container").last.bounding_box()["width"] > 200
+
+    with page.expect_response(lambda answer: answer.request.method == "PUT" and "/contents/04_" in answer.url):
+        page.keyboard.press("ControlOrMeta+s")
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    page.locator(".lm-Menu [data-command='kernelmenu:shutdown']").click()
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("No Kernel")
+    page.goto(lab[0])
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    expect(output.locator(".jp-RenderedImage img")).to_have_count(2)
+    expect(output).not_to_contain_text(re.compile("widget:|step/s"))
+    shot(page, f"reopened-{ipywidgets.__version__}")
 
 
 def test_the_site_from_disk(site, page):

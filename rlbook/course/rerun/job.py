@@ -111,7 +111,7 @@ class Job:
         ]
 
     def _excess(self, step: Message, meter: Meter) -> str | None:
-        limits = self.task.limits
+        limits = self.task.limits.for_step(step)
         if self.first_memory is None:
             self.first_memory = meter.start.memory
         if "exercise" in step:

@@ -8,8 +8,10 @@ import torch
 
 from rlbook.course import checker, learner
 from rlbook.course.checker import Verdict
+from rlbook.course.conversion import adopt
 from rlbook.course.exercise import Answer, Exercise, is_private
 from rlbook.course.outcomes import TooMuchOutput
+from rlbook.course.projects.project import Project
 from rlbook.course.rerun import parcels, restraints
 from rlbook.course.rerun.task import Message, Task
 from rlbook.course.rerun.timeline import Timeline
@@ -56,6 +58,8 @@ class Judge:
         except BaseException as error:  # as when its result cannot even be compared
             return {"status": "wrong", "message": f"Checking {name} raised {type(error).__name__}."}
 
+        if verdict.converts and verdict.status == "passed":
+            adopt(answer)  # as rl.check does, for the later answers that call it
         if "NameError" in verdict.errors:
             paragraphs = self.timeline.why_missing(read)[:MOST_CAUSES] + paragraphs
         outcome: Message = {
@@ -70,6 +74,8 @@ class Judge:
 
     def _verdict(self, exercise: Exercise, answer: Answer, seed: int) -> Verdict:
         seed_globally(self.task.seed)
+        if isinstance(exercise, Project) and self.task.receipts is not None:
+            return checker.from_receipts(exercise, answer, self.task.receipts)
         if self.task.recall:  # the learner may use what earns no marks
             return checker.examine(exercise, answer, seed)
         return checker.mark(exercise, answer, seed)
@@ -84,6 +90,8 @@ class Judge:
             return "It is still blank."
         public = self.public.get(exercise.name)
         is_secret = self.task.seed != 0 or is_private(exercise, public)
+        if isinstance(exercise, Project):
+            is_secret = False  # its message shows no case
         if verdict.status != "wrong" or self.task.show_cases or not is_secret:
             return _without_hint(verdict)
 

@@ -11,6 +11,7 @@ from typing import NoReturn, cast
 from rlbook.course.checker import Verdict
 from rlbook.course.dependencies import Namespace, is_data, names_read
 from rlbook.course.exercise import Answer, Exercise
+from rlbook.course.projects.project import Project
 from rlbook.course.rerun import restraints
 from rlbook.course.rerun.judge import Judge, seed_globally
 from rlbook.course.rerun.marks import MISHAPS
@@ -228,14 +229,18 @@ class Marker:
 
         # The step's name does not show a change of data in place, or which nameless answer it is.
         is_repeat = step in self.tried and held_as and not data and not at_check
+        exercise = self.exercises[name]
+        if isinstance(exercise, Project):
+            is_repeat = step in self.tried  # a try takes too long to repeat on the off chance
         if is_repeat or not self._has_tries_left(name, at_check):
             return None
 
         self.tried.add(step)
         self.tries[name] += 1
-        self.send({"step": step, "exercise": name})
+        own_time = {"seconds": exercise.seconds} if isinstance(exercise, Project) else {}
+        self.send({"step": step, "exercise": name, **own_time})
         with restraints.refusing(Activity.OUTSIDE):  # an exercise itself may train or draw
-            outcome = self.judge.outcome(self.exercises[name], answer, read)
+            outcome = self.judge.outcome(exercise, answer, read)
         if outcome["status"] == "passed":
             self.task.passed.add(name)
             self.right[name] = answer

@@ -13,7 +13,7 @@ MISHAPS = {
 }
 
 # Among tries with equal marks, the status to report first.
-ORDER = ["passed", "borrowed", *MISHAPS, "wrong", "blank"]
+ORDER = ["passed", "borrowed", *MISHAPS, "wrong", "unchecked", "blank"]
 
 
 def ranked(messages: list[Message], name: str) -> list[Message]:

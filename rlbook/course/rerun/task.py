@@ -4,7 +4,8 @@ A task is done in steps. A step is one top-level statement, or one try at an exe
 
 A message is a JSON object, of one of these kinds:
 
-    {"step", ...}                a step begins. For a try, it also has "exercise".
+    {"step", ...}                a step begins. For a try, it also has "exercise",
+                                 and a project's has the "seconds" that it may take.
     {"exercise", "status", ...}  how a try ended.
     {"needed"}                   the names for which the notebook should get a second pass.
     {"points", "private"}        the list of the exercises, for a task with no cells.
@@ -51,6 +52,10 @@ class Limits:
             if not value > 0:
                 raise ValueError(f"The limit on {name} must be above 0, not {value!r}.")
 
+    def for_step(self, step: Message) -> "Limits":
+        """A step may have more time of its own."""
+        return replace(self, seconds=max(self.seconds, step.get("seconds", 0)))
+
     @property
     def clock(self) -> float:
         """Seconds by the clock: far more, so that a busy machine costs nobody a mark."""
@@ -74,6 +79,7 @@ class Task:
     private     the paths of the instructor's files with private exercises and cases.
     show_cases  whether messages may show cases that `rl.check` does not have.
     recall      an exercise to mark alone, and whose answer to send back.
+    receipts    what the saved notebook's checks of projects said, to go by in place of training.
 
     When a step ends the process, a new one starts from the top, and knows this much:
 
@@ -91,6 +97,7 @@ class Task:
     private: list[str] = field(default_factory=list)
     show_cases: bool = False
     recall: str | None = None
+    receipts: dict[tuple[str, str], str] | None = None
     limits: Limits = field(default_factory=Limits)
 
     passed: set[str] = field(default_factory=set)

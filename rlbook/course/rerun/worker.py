@@ -32,6 +32,7 @@ from rlbook._utils.origin import is_installed, is_users_module
 from rlbook.course import learner
 from rlbook.course.checker import examine
 from rlbook.course.exercise import Exercise, all_exercises, is_private
+from rlbook.course.projects.project import Project
 from rlbook.course.rerun import parcels, restraints
 from rlbook.course.rerun.marker import Marker
 from rlbook.course.rerun.residue import Baseline
@@ -144,7 +145,7 @@ def _do_task(folder: Path, may_reuse: bool) -> bool:
         def send(message: Message) -> None:
             messages.write(json.dumps(message).encode() + b"\n")
             if "step" in message:
-                _exit_after(2 * task.limits.clock)  # in case the supervisor dies
+                _exit_after(2 * task.limits.for_step(message).clock)  # in case the supervisor dies
 
         try:
             _print_into(folder / WORK / ".output")
@@ -213,6 +214,8 @@ def _require_sound(exercise: Exercise, seed: int) -> None:
         raise ValueError(
             f"The points of {name} must be a number of at least 0, not {exercise.points!r}."
         )
+    if isinstance(exercise, Project):
+        return  # it has no cases, and to train its reference would only cost time
     verdict = examine(exercise, exercise.reference, seed)
     if verdict.status != "passed" or verdict.total == 0:
         raise ValueError(

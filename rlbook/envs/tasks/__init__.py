@@ -8,6 +8,7 @@ import gymnasium as gym
 # Each task's class, and the module that holds it. They are registered without a time limit, since
 # each ends or truncates its own episodes.
 TASKS = {
+    "Breakout": "breakout",
     "Maze": "maze",
     "Snake": "snake",
     "Catch": "catch",
