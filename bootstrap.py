@@ -30,6 +30,7 @@ STAMP = VENV / "rlbook-installed"  # it marks a .venv made here, and is empty un
 CONSTRAINTS = VENV / "rlbook-constraints.txt"
 PIP = [PYTHON, "-m", "pip"]
 INSTALL = [*PIP, "install", "--only-binary", ":all:"]
+SHOWPIECES = {"box2d": "Box2D", "mujoco": "MuJoCo"}  # the extras for the lander and the cheetah
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]  # those to suggest, where this one has no wheel
@@ -257,6 +258,21 @@ def choose_torch(index: "str | None") -> "tuple[str, str | None]":
 # Installing
 
 
+def lacks_wheel(complaints: str) -> bool:
+    return "No matching distribution" in complaints or "ResolutionImpossible" in complaints
+
+
+def install_if_possible(extra: str) -> None:
+    """Install an extra that the book can do without, where this system has wheels for it."""
+    command = [str(word) for word in (*INSTALL, "--constraint", CONSTRAINTS, "--quiet", "--editable", f".[{extra}]")]
+    pip = subprocess.run(command, cwd=ROOT, stderr=subprocess.PIPE, text=True, errors="replace")
+    if not pip.returncode:
+        return
+    if not lacks_wheel(pip.stderr) or "Retrying (" in pip.stderr:
+        sys.exit(f"{pip.stderr}\nThe install failed. Check the network and pip's message, then run this again.")
+    print(f"{SHOWPIECES[extra]} has no wheel for {name_of(describe(PYTHON))}. The book will use other tasks.")
+
+
 def pip_install(*arguments: object) -> None:
     """Exits with the cause, if it fails."""
     command = [str(word) for word in (*INSTALL, *arguments)]
@@ -269,7 +285,7 @@ def pip_install(*arguments: object) -> None:
         return
     if "Retrying (" in complaints and not answers(None):
         sys.exit("pip could not reach its index. Check the network, then run this again.")
-    if "No matching distribution" in complaints or "ResolutionImpossible" in complaints:
+    if lacks_wheel(complaints):
         sys.exit(
             f"A package that pip names above has no suitable wheel for {name_of(describe(PYTHON))}.\n"
             f"Run this again with a Python that docs/install.md lists for this system.{venv_note()}"
@@ -305,6 +321,8 @@ def install(extra: str, torch_index: "str | None") -> None:
     print("Installing rlbook and what it needs. The first time takes a few minutes.", flush=True)
     lazy = ["--no-compile"] if extra else []  # the tests compile the few modules that they import, which saves minutes
     pip_install("--constraint", CONSTRAINTS, "--quiet", *lazy, "--editable", f".{extra}")
+    for showpiece in SHOWPIECES:
+        install_if_possible(showpiece)
     STAMP.write_text(digest + extra)
 
 

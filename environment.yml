@@ -9,4 +9,4 @@ dependencies:
   - pytorch-cpu=2.13.*
   - pip
   - pip:
-      - --editable .  # brings gymnasium 1.4, which conda-forge lacks
+      - --editable .[box2d,mujoco]  # brings gymnasium 1.4, which conda-forge lacks

@@ -102,7 +102,7 @@ with rl.plots.live_envs("CartPole-v1") as make_env:
     act, value = train_reinforce(make_env, steps=steps, gamma=0.99, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(act, "CartPole-v1", episodes=chapter.size(20, quick=1), seed=1)
+result = rl.evaluate(act, rl.make("CartPole-v1"), episodes=chapter.size(20, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,

@@ -120,7 +120,7 @@ with rl.plots.live_envs(task) as make_env:
     act, value = train_ppo(make_env, steps=steps, gamma=0.999, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(act, task, episodes=chapter.size(20, quick=1), seed=1)
+result = rl.evaluate(act, rl.make(task), episodes=chapter.size(20, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,
@@ -158,7 +158,7 @@ with rl.plots.live_envs(body) as make_env:
     run, _ = train_ppo(make_env, steps=steps, gamma=0.98, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(run, body, episodes=chapter.size(5, quick=1), seed=1)
+result = rl.evaluate(run, rl.make(body), episodes=chapter.size(5, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,

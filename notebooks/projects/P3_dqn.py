@@ -115,7 +115,7 @@ with rl.plots.live_envs("CartPole-v1") as make_env:
     act, value = train_dqn(make_env, steps=steps, gamma=0.99, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(act, "CartPole-v1", episodes=chapter.size(20, quick=1), seed=1)
+result = rl.evaluate(act, rl.make("CartPole-v1"), episodes=chapter.size(20, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,
@@ -147,7 +147,7 @@ with rl.plots.live_envs(pixels) as make_env:
     play, _ = train_dqn(make_env, steps=steps, gamma=0.97, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(play, pixels, episodes=chapter.size(20, quick=1), seed=1)
+result = rl.evaluate(play, rl.make(pixels), episodes=chapter.size(20, quick=1), seed=1)
 chapter.expect(
     "Bricks in a game",
     result.mean,

@@ -116,7 +116,7 @@ with rl.plots.live_envs("Pendulum-v1") as make_env:
     act, value = train_sac(make_env, steps=steps, gamma=0.99, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(act, "Pendulum-v1", episodes=chapter.size(20, quick=1), seed=1)
+result = rl.evaluate(act, rl.make("Pendulum-v1"), episodes=chapter.size(20, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,
@@ -140,7 +140,7 @@ with rl.plots.live_envs(body) as make_env:
     balance, _ = train_sac(make_env, steps=steps, gamma=0.99, seed=0)
 
 # %% tags=["run"]
-result = rl.evaluate(balance, body, episodes=chapter.size(10, quick=1), seed=1)
+result = rl.evaluate(balance, rl.make(body), episodes=chapter.size(10, quick=1), seed=1)
 chapter.expect(
     "Mean return",
     result.mean,

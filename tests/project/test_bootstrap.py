@@ -141,6 +141,17 @@ def test_another_package_with_no_wheel_is_named(ready, tmp_path, capsys):
     assert "found for drawing" in capsys.readouterr().err
 
 
+def test_an_extra_with_no_wheel_is_left_out_and_the_other_is_installed(ready, tmp_path, capsys):
+    publish(tmp_path / "usual", "torch", {"2.13.0": HERE})
+    publish(tmp_path / "usual", "box2d", {"2": OTHER_PYTHON})
+    publish(tmp_path / "usual", "mujoco", {"4": HERE})
+    extras = [f'{name}; extra == "{name}"\nProvides-Extra: {name}' for name in ready.SHOWPIECES]
+    wheel(ready.ROOT, "rlbook", "1", requires=["torch>=2.8", *extras])
+    ready.install("", None)
+    assert {"rlbook", "mujoco"} <= ready.installed().keys() and "box2d" not in ready.installed()
+    assert "Box2D has no wheel" in capsys.readouterr().out
+
+
 def test_an_index_that_cannot_be_reached_is_blamed_on_the_network(ready, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
