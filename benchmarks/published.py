@@ -36,6 +36,8 @@ def settings(source: Path) -> dict[str, Any]:
         agent = config.agent(env)
     options = {key: getattr(agent.options, key) for key in config.under("agent.") if key != "name"}
     task = {"env": config["env.id"], "n": config["env.n"], "steps": config["steps"]}
+    if limit := config.under("env.").get("max_episode_steps"):
+        task["env_options"] = {"max_episode_steps": limit}
     return task | {"agent": type(agent), "options": options}
 
 

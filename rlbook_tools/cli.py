@@ -101,7 +101,7 @@ def _handout_arguments(command: argparse.ArgumentParser) -> None:
         "chapters",
         nargs="*",
         metavar="NN",
-        help="chapters, T1 to T5, or your own FILE.py; default: all",
+        help="chapters, P1 to P4, T1 to T5, or your own FILE.py; default: chapters and projects",
     )
     add("--out", type=Path, required=True, metavar="DIR_OR_ZIP", help="where to write them")
     add("--install", metavar="SOURCE", help="where pip gets rlbook on a hosted service, as git+URL")

@@ -1,10 +1,11 @@
-"""Chapter 08: the target network and the four additions on CartPole, and prioritised replay on the blind cliff."""
+"""Chapter 08: the target network and the four additions on CartPole and Breakout, and the blind cliff."""
 
 import rlbook as rl
 from rlbook.course.notebooks import from_chapter
 from rlbook.schedules import Linear
 
 ALL_FOUR = from_chapter("08", "ALL_FOUR")
+FOR_GAMES = from_chapter("08", "FOR_GAMES")
 
 STUDIES = {
     "08_blind_cliff": {
@@ -46,6 +47,22 @@ STUDIES = {
             "3 steps": 100,
             "prioritised": 50,
         },
+    },
+    "08_breakout": {
+        "agent": from_chapter("08", "MyRainbow"),
+        "env": "rlbook/Breakout-v0",
+        "n": 16,
+        "steps": 48_000,
+        "options": from_chapter("08", "BREAKOUT") | {"network": from_chapter("08", "dense_network")},
+        "arms": {
+            "DQN": {},
+            "double": {"double": True},
+            "dueling": {"network": FOR_GAMES["network"]},
+            "5 steps": {"n_step": 5},
+            "prioritised": {"beta": FOR_GAMES["beta"]},
+            "all four": FOR_GAMES,
+        },
+        "floors": {"DQN": 0.5, "double": 0.5, "dueling": 0.5, "5 steps": 6, "prioritised": 0.5, "all four": 6},
     },
     "08_no_clip": {
         "agent": from_chapter("08", "UnclippedDQN"),

@@ -32,7 +32,7 @@ STUDIES = {
         "n": 4,
         "steps": 80_000,
         "options": {"hidden": (64, 64), "layer_norm": False, "n_step": 1, "tau": 0.01}
-        | {"relative_entropy": False, "forward_kl": False},
+        | {"entropy_fraction": 0.5, "relative_entropy": False, "forward_kl": False},
         "arms": {"DiscreteSAC": {"gradient_steps": 4, "batch_size": 128, "lr": Linear(2e-3, 0, 80_000)}},
         "floors": {"DiscreteSAC": 475},
     },

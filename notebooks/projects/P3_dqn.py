@@ -142,7 +142,7 @@ def pixels(render_mode=None):
 
 
 # %% tags=["run"]
-steps = chapter.size(150_000, quick=1_000)
+steps = chapter.size(80_000, quick=1_000)
 with rl.plots.live_envs(pixels) as make_env:
     play, _ = train_dqn(make_env, steps=steps, gamma=0.97, seed=0)
 

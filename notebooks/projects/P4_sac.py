@@ -135,7 +135,7 @@ rl.play(act, "Pendulum-v1", seed=1, max_steps=chapter.size(100, quick=5))
 # %% tags=["run"]
 name = "InvertedDoublePendulum-v5"
 body, floor = (name, 300) if rl.envs.can_make(name) else ("Pendulum-v1", -400)
-steps = chapter.size(30_000, quick=400)
+steps = chapter.size(15_000, quick=400)
 with rl.plots.live_envs(body) as make_env:
     balance, _ = train_sac(make_env, steps=steps, gamma=0.99, seed=0)
 

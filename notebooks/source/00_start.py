@@ -81,9 +81,46 @@ rl.play(agent, env, seed=1, max_steps=chapter.size(500, quick=5))
 # The numbers for each step now include a `value`. That is the agent's own forecast of the reward
 # still to come, with later rewards counting for less. Chapter 02 is about such forecasts.
 #
+# ## Land on the moon
+#
+# The same algorithm can learn a much harder task. This craft has a main engine and two side engines,
+# and must come down between the flags. It is rewarded for getting near them gently, and for coming to
+# rest. Fuel costs a little, and a crash 100. A return of 200 counts as a landing.
+#
+# This takes about a minute. Watch the curve: it first learns not to crash, and only then to land.
+# The settings are explained in chapter 06. (The lander needs the package Box2D. Where that is not
+# installed, the task is Acrobot, a jointed arm that must swing its tip over a line.)
+
+# %%
+task, floor = ("LunarLander-v3", 50) if rl.envs.can_make("LunarLander-v3") else ("Acrobot-v1", -150)
+LANDER = {
+    "horizon": 64,
+    "epochs": 6,
+    "lr": rl.schedules.Linear(3e-3, 0, 307_200),
+    "entropy_weight": rl.schedules.Linear(0.01, 0, 307_200),
+}
+
+# %% tags=["run"]
+moon = rl.make(task, n=16, max_episode_steps=400)
+pilot = rl.PPO(moon, seed=0, **LANDER)
+flights = rl.train(pilot, moon, steps=chapter.size(307_200, quick=1_000), watch=[rl.plots.Live()])
+
+# %%
+chapter.expect(
+    "Mean return",
+    rl.evaluate(pilot, moon, episodes=chapter.size(32, quick=1), seed=1).mean,
+    at_least=floor,
+    otherwise="It may have learned to hover. Train again, with another seed.",
+)
+rl.play(pilot, moon, seed=1, max_steps=chapter.size(400, quick=5))
+
+# %% [markdown]
+# Nobody told it what the engines do. In project P2 you will write every line of the program that
+# does this.
+#
 # ## Move a slider
 #
-# What has it learned? The figure shows its chance of pushing right, for each angle of the pole,
+# Back to the pole. What has that agent learned? The figure shows its chance of pushing right, for each angle of the pole,
 # with the cart at rest in the middle. You need not follow the code yet.
 #
 # **Move the slider to answer this:** when the pole leans a little to the right (0.05) but is
@@ -162,7 +199,7 @@ rl.check(best_so_far)
 # |---|---|
 # | check an answer | `rl.check(gae)` |
 # | get the next hint | `rl.hint("gae")` |
-# | skip an exercise, and go on with the book's answer | `gae = rl.borrow("gae")` |
+# | skip an exercise, and go on with the book's answer | `gae = rl.borrow("gae")`, in the check's cell and above it |
 # | fetch your own answer from an earlier notebook | `gae = rl.recall("gae")` |
 #
 # Save your notebooks, and keep them in one folder under their own names, so that later chapters can
@@ -203,6 +240,9 @@ rl.check(best_so_far)
 # | [24 World models](24_world_models.ipynb) | Can it learn to see and remember with no reward? | a VAE, a memory | 06, 17 |
 # | [25 Residuals](25_residuals_and_perception.ipynb) | Can we mend a frozen policy? | a residual, a pose estimator | 06, 15 |
 # | [26 Adversarial models](26_adversarial_models.ipynb) | On which task does a model fail? | a task gradient | 04, 07, 21–23 |
+#
+# In four **projects**, the notebooks P1 to P4, you write a whole agent from a blank page: REINFORCE after
+# chapter 03, PPO after 06, DQN after 08, and SAC after 10.
 #
 # ## Are you ready?
 #

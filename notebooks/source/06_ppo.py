@@ -10,10 +10,10 @@
 # that you ran in the tour, and the one that most people try first on a new task. By the end you
 # will be able to
 #
-# - derive its loss, and write the whole update yourself;
+# - derive its loss, and write each piece of its update, which project P2 then has you put together;
 # - tell from two numbers whether an update was too large;
 # - scale observations and rewards, so that the same code solves a continuous task;
-# - schedule its settings, and save, load and evaluate the result.
+# - schedule its settings, save and load the result, and teach a simulated cheetah to run.
 #
 # You need your `gae` from chapter 04, and the actor-critic loss from chapter 05.
 
@@ -600,6 +600,43 @@ chapter.expect(
 # An agent of your own class is saved in the same way, with all that it keeps in attributes, such as
 # `ScaledPPO`'s statistics. To load it, build one: `rl.load(path, into=ScaledPPO(pendulum, seed=7))`.
 #
+# ## A body that runs
+#
+# Nothing in your functions is about poles or pendulums. HalfCheetah is a body with six motors, in the
+# physics engine MuJoCo. It sees 17 angles and speeds, and its reward is its forward speed, less a
+# little for effort. A return of 3,000 is about 3 metres a second. Here your `gae` and your two losses teach
+# it to run, in about a minute. (Where MuJoCo is not installed, the task is Pendulum once more.)
+
+# %%
+has_mujoco = rl.envs.can_make("HalfCheetah-v5")
+task, floor = ("HalfCheetah-v5", 800) if has_mujoco else ("Pendulum-v1", -500)
+CHEETAH = {
+    "horizon": 128,
+    "minibatch_size": 256,
+    "gamma": 0.98,
+    "target_kl": 0.04,
+    "lr": rl.schedules.Linear(1e-3, 0, 245_760),
+}
+
+# %% tags=["run"]
+track = rl.make(task, n=16)
+yours = {"advantage": gae, "policy_loss": clipped_surrogate, "value_loss": clipped_value_loss}
+cheetah = rl.PPO(track, seed=7, **CHEETAH, **yours)
+laps = rl.train(cheetah, track, chapter.size(245_760, quick=2_000), watch=[rl.plots.Live()])
+
+# %%
+chapter.expect(
+    "Mean return of the greedy policy",
+    rl.evaluate(cheetah, rl.make(task), episodes=chapter.size(5, quick=1), seed=0).mean,
+    at_least=floor,
+    otherwise="Train again, with another seed.",
+)
+rl.play(cheetah, track, seed=0, max_steps=chapter.size(60, quick=3))
+
+# %% [markdown]
+# The gait is its own invention, and differs from seed to seed. Now and then a seed flips over, and learns
+# to slide on its back. PPO improves the policy that it has, and every small change to that one is worse.
+#
 # ## Break it
 #
 # Back to `MyPPO` on CartPole, with two ways to lose the clip. The first is plain: set $\epsilon$ to
@@ -624,13 +661,13 @@ def refreshing_epoch(agent, old):
 
 
 bugs = {"no clip": {"clip": math.inf}, "refreshed": {"epoch": refreshing_epoch}}
-axes = rl.plots.panels(*[("", "", bug) for bug in bugs] * 2)
-for column, (bug, options) in enumerate(bugs.items()):
+axes = rl.plots.panels(*[("", "", bug) for bug in bugs], ("", "final return", "each seed"))
+for ax, (bug, options) in zip(axes[:2], bugs.items(), strict=True):
     run = rl.train(MyPPO(env, seed=7, **options), env, steps)
-    for ax, metric in zip(axes[column::2], ("episode_return", "kl"), strict=True):
-        rl.plots.bands(study, metric, arms=["PPO", bug], own=run, ax=ax)
-    ax.set(yscale="log", ylabel="KL (nats)", title="")
-rl.plots.show(axes, alt="With either bug, the KL is many times PPO's and the return is erratic.")
+    rl.plots.bands(study, "kl", arms=["PPO", bug], own={"your run, with the bug": run}, ax=ax)
+    ax.set(yscale="log", ylabel="KL (nats)", ylim=(1e-4, 10))
+rl.plots.scores(study, arms=["PPO", *bugs], ax=axes[2])
+rl.plots.show(axes, alt="With either bug, the KL is many times PPO's, and most seeds end lower.")
 
 # %%
 for bug in bugs:
@@ -646,12 +683,12 @@ for bug in bugs:
 # $0.2 \cdot 1.2^4 \approx 0.415$. Over ten epochs a probability may grow sixfold, and the clip limits
 # next to nothing.
 #
-# The lower panels have a log scale: with either bug, an update moves the policy nearly a hundred times
-# as far, measured by the KL. The upper panels show what that does. The broken agents start *faster*,
+# The first two panels have a log scale: with either bug, an update moves the policy nearly a hundred times
+# as far, measured by the KL. The third shows what that does. The broken agents start *faster*,
 # and may even reach 500, but single updates keep wrecking what they have learned. Averaged over
 # training there is no clear difference, and yet over five seeds their final policies are clearly
-# worse. One run, perhaps yours, can still end on a high. Judged by returns alone, a short run would
-# have passed both bugs. The KL gives them away at the first update.
+# worse. A single run can still end on a high, so judged by its returns alone, either bug might
+# have passed. The KL gives them away at the first update.
 #
 # </details>
 #

@@ -12,7 +12,8 @@
 #
 # - write DQN, and hold what it learns against exact values;
 # - say what a target network buys and what it costs, and recognise divergence in a curve;
-# - add double Q-learning, a dueling head, n-step targets and prioritised replay.
+# - add double Q-learning, a dueling head, n-step targets and prioritised replay;
+# - have it learn Breakout from the pixels.
 #
 # You need Q-learning and the deadly triad from chapter 02, and `discount` and n-step returns from
 # chapter 04. We also borrow schedules, running statistics and importance sampling from chapter 06.
@@ -202,7 +203,7 @@ def corridor(period, tau):
 
 
 # %%
-def draw_lag(period=5, tau=1.0):
+def draw_lag(period=50, tau=1.0):
     left, right = rl.plots.panels(
         ("gradient step", "largest error", "Two states"),
         ("gradient step", "value of the first cell", "Corridor"),
@@ -219,7 +220,7 @@ rl.slider(
     period=[1, 2, 5, 10, 20, 50, 100],
     tau=[0.01, 0.02, 0.05, 0.1, 0.3, 1.0],
     labels={"tau": "τ"},
-    alt="A target network slows the growth of the error, and delays the corridor's value.",
+    alt="A slow target network makes the error fall, and delays the corridor's value.",
 )
 
 # %% [markdown]
@@ -779,8 +780,72 @@ for arm in additions:
 # %% [markdown]
 # None makes a clear difference here, alone or together. The gaps between seeds are larger than
 # those between arms, and five seeds could reveal only a large gain. CartPole also has little for
-# them to mend: it has two actions, and a reward at every step. Their gains were measured on Atari
-# games, over tens of millions of steps. On a task of your own, treat each as something to test.
+# them to fix: it has two actions, and a reward at every step. They were made for games.
+#
+# ## Breakout, from its pixels
+#
+# In this small Breakout the agent sees a picture of 12 × 8 pixels, and moves a paddle. Each of the 24 bricks
+# is worth 1, and the game ends when the ball gets past. A brick falls six steps or more after the hit that
+# earned it, and most moves in between make no difference. Chance breaks less than one brick in a game.
+#
+# The picture is so small that dense layers can read it, as 288 numbers. Chapter 15 has networks for larger ones.
+#
+# **Predict first.** Which of the four additions will matter most here?
+
+
+# %%
+def dense_network(spaces, hidden):
+    return rl.nets.MLP(spaces.n_features, *hidden, spaces.n_actions, activation="relu")
+
+
+BREAKOUT = {
+    "epsilon": Linear(1.0, 0.02, 6_000),
+    "period": 40,
+    "gamma": 0.97,
+    "lr": Linear(2e-3, 0, 48_000),
+    "hidden": (128, 64),
+    "horizon": 2,
+    "gradient_steps": 3,
+    "batch_size": 128,
+    "warmup": 2_000,
+    "capacity": 48_000,
+    "normalize_obs": False,
+}
+FOR_GAMES = ALL_FOUR | {"n_step": 5, "beta": Linear(0.4, 1, 48_000)}
+
+# %% tags=["run"]
+games, arcade = rl.course.stored("08_breakout"), rl.make("rlbook/Breakout-v0", n=16)
+player = MyRainbow(arcade, seed=7, **BREAKOUT, **FOR_GAMES)
+live = rl.plots.Live(study=games, arms=["DQN", "all four"])
+scores = rl.train(player, arcade, chapter.size(48_000, quick=2_100), watch=[live])
+
+# %%
+chapter.expect(
+    "Bricks in a game",
+    rl.evaluate(player, arcade, episodes=chapter.size(32, quick=1), seed=0).mean,
+    at_least=6,
+    otherwise="Train again, with another seed.",
+)
+rl.play(player, arcade, seed=0, max_steps=chapter.size(120, quick=3))
+
+# %%
+ax = rl.plots.scores(games, ax=rl.plots.axes("", "bricks in a game (a dot per seed)"))
+rl.plots.show(ax, alt="Plain DQN breaks few bricks. With five-step targets it breaks far more.")
+for arm in games.arms[1:]:
+    print(games.compare(arm, "DQN"))
+
+# %% [markdown]
+# <details><summary>What happened</summary>
+#
+# In the same steps, plain DQN learns to break about 6 bricks, and with all four additions about 18. Most of that
+# comes from the five-step targets alone. They carry a brick's reward most of the way back to the hit that
+# earned it at once, where one-step targets must wait for an update of the target at each step of the way.
+#
+# The dueling head and the priorities may help, but five seeds cannot tell. Double Q-learning alone
+# does *worse*. It cures values that are too high, and this short run may suffer more from values that
+# are slow to rise. On a task of your own, treat each addition as something to test.
+#
+# </details>
 #
 # ## The library's DQN
 #

@@ -365,7 +365,7 @@ chapter.expect(
 
 
 # %% tags=["run"]
-def draw_tuning(targets, scale="linear"):
+def draw_tuning(targets, scale="linear", pulls=pulls):
     runs = {f"target {h:g}": pull(pulls, target_entropy=h).history for h in targets}
     left, right = rl.plots.panels(("", ""), ("", ""))
     rl.plots.curves(runs, "entropy", ax=left)
@@ -789,7 +789,9 @@ for a, b in (("tuned", "fixed"), ("tuned", "tuned, ÷ 100"), ("tuned, ÷ 100", "
 # other is 1.5, for plenty of exploration. **Predict first:** what does α do in each?
 
 # %% tags=["run"]
-rl.plots.show(draw_tuning([-1.0, 1.5], "log"), alt="No target is met. One α sinks, and one soars.")
+rl.plots.show(
+    draw_tuning([-1.0, 1.5], "log", pulls // 2), alt="No target is met. One α sinks, and one soars."
+)
 
 # %% [markdown]
 # <details><summary>What happened</summary>
@@ -800,7 +802,8 @@ rl.plots.show(draw_tuning([-1.0, 1.5], "log"), alt="No target is met. One α sin
 # rewards are lost in them.
 #
 # Neither raises an error here, so always plot α. The library's agents refuse a target that is out of
-# reach. With $A$ discrete actions, choose a share of $\ln A$: `rl.DiscreteSAC` takes half.
+# reach. With $A$ discrete actions, choose a share of $\ln A$: `rl.DiscreteSAC` starts at half,
+# and goes down to a quarter.
 #
 # </details>
 #

@@ -607,7 +607,7 @@ def draw_round(i=1):
         ("offset (m)", "steering (left is positive)", "what it has learned"),
     )
     seen.plot(2 * gathered[0][: ends[i], 0], ".", color=rl.plots.COLORS[1], markersize=2)
-    seen.set_xlim(0, ends[-1])
+    seen.set(xlim=(0, ends[-1]), ylim=(-2, 2))  # the road's whole width
     rule.plot(beside[:, 1], teach(beside), "--", color="black", label="teacher")
     rule.plot(beside[:, 1], cloned.act(see(beside))[0], ":", label="cloning")
     rule.plot(beside[:, 1], students[i].act(see(beside))[0], label=f"DAgger, round {i}")

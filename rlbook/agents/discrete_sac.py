@@ -18,7 +18,7 @@ from rlbook.nets import Target, Temperature
 from rlbook.nets.modes import in_eval_mode
 from rlbook.replay import Transitions
 from rlbook.rules import Finite, Positive, Share
-from rlbook.schedules import Scheduled
+from rlbook.schedules import Linear, Scheduled
 from rlbook.trees import Tree
 
 
@@ -38,7 +38,9 @@ class DiscreteSACOptions(OffPolicyOptions):
     initial_alpha: Annotated[float, Positive] = 1.0
     """Where a tuned α starts, in scaled rewards. From lower, the policy settles too soon."""
     target_entropy: Annotated[float | None, Finite] = None
-    """The entropy that α is tuned for. None is half of the most that there can be, ln A."""
+    """The entropy that α is tuned for. None is `entropy_fraction` of the most, ln A."""
+    entropy_fraction: Annotated[Scheduled, Share] = Linear(0.5, 0.25, 100_000)
+    """That fraction. Much entropy finds the first reward, and less then makes for fine control."""
     relative_entropy: bool = True
     """Count the entropy bonus from its most, ln A, so that it gives no reason to dawdle."""
     forward_kl: bool = True
@@ -66,7 +68,7 @@ class DiscreteSAC(OffPolicyAgent):
             self.actor = o.actor(self.spaces, count)
             self.critics = o.critics(self.spaces, count=2)
             self.target_critics = Target(self.critics)
-            self.temperature = Temperature(o.alpha, o.initial_alpha, _target_entropy(o, count))
+            self.temperature = Temperature(o.alpha, o.initial_alpha, self._target_entropy())
         self.actor_optimizer = o.adam(self.actor.parameters())
         self.critic_optimizer = o.adam(self.critics.parameters())
         self.temperature_optimizer = o.adam(self.temperature.parameters(), weight_decay=0.0)
@@ -94,6 +96,7 @@ class DiscreteSAC(OffPolicyAgent):
         self.actor_optimizer.minimize(policy_loss, lr)
 
         if o.alpha is None:  # α falls while the entropy is above its target, and rises below it
+            self.temperature.target_entropy = self._target_entropy()
             self.temperature_optimizer.step([self.temperature.gradient(entropy)], lr)
         self.target_critics.follow(o.tau)
         return {
@@ -111,6 +114,22 @@ class DiscreteSAC(OffPolicyAgent):
         next_q = self.target_critics(sample.next_obs).amin(0)  # the lower twin
         next_value = o.expected_soft_value(next_q, log_probs, alpha) - alpha * self._entropy_zero()
         return o.td_target(sample.reward, next_value, sample.discount)
+
+    def _target_entropy(self) -> float:
+        o = self.options
+        count = self.spaces.n_actions
+        most = math.log(count)
+        if o.target_entropy is None:
+            target = self.now(o.entropy_fraction) * most
+            if target == most > 0:
+                raise ValueError("entropy_fraction must be below 1, or α would rise for ever.")
+            return target
+        if not 0 < o.target_entropy < most:
+            raise ValueError(
+                f"target_entropy={o.target_entropy} is out of the policy's reach, so α would "
+                f"never settle. With {count} actions, choose one between 0 and {most:.3g}."
+            )
+        return o.target_entropy
 
     def _entropy_zero(self) -> float:
         """The entropy that earns no bonus."""
@@ -149,15 +168,3 @@ class DiscreteSAC(OffPolicyAgent):
         alpha = self.temperature.alpha(scale) * scale  # in the env's units, as `q` is
         soft_value = estimators.expected_soft_value(self.q(obs), log_probs, alpha)
         return soft_value - alpha * self._entropy_zero()
-
-
-def _target_entropy(options: DiscreteSACOptions, n_actions: int) -> float:
-    most = math.log(n_actions)
-    if options.target_entropy is None:
-        return 0.5 * most
-    if not 0 < options.target_entropy < most:
-        raise ValueError(
-            f"target_entropy={options.target_entropy} is out of the policy's reach, so α would "
-            f"never settle. With {n_actions} actions, choose one between 0 and {most:.3g}."
-        )
-    return options.target_entropy

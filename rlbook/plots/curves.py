@@ -108,15 +108,22 @@ def _draw_own_runs(ax: Axes, runs: Mapping[str, History], metric: str, stretch: 
         ax.plot(line.steps, line.values, color="black", linewidth=1.2, linestyle=dashes, label=name)
 
 
-def scores(study: Study, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+def scores(
+    study: Study,
+    metric: str | None = None,
+    *,
+    arms: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """A dot for each seed's score, and a bar at each arm's mean."""
     label = "evaluation return" if metric is None else f"mean {label_of(metric)}"
     ax = labeled_axes(ax, "arm (a dot per seed)", label)
-    for index, arm in enumerate(study.arms):
+    arms = arms or study.arms
+    for index, arm in enumerate(arms):
         values = study.scores(arm, metric)
         color = nth_color(index)
         spread = np.linspace(-0.15, 0.15, len(values))  # so that equal scores do not overlap
         ax.scatter(index + spread, values, color=color, s=22)
         ax.hlines(values.mean(), index - 0.28, index + 0.28, color=color)
-    ax.set_xticks(range(len(study.arms)), study.arms, fontsize=9)
+    ax.set_xticks(range(len(arms)), arms, fontsize=9)
     return ax

@@ -1,5 +1,6 @@
 """A live plot of training that rlbook does not run: the envs themselves report their episodes."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -36,12 +37,15 @@ class _Run:
     plot: Live = field(default_factory=Live)
     history: History = field(default_factory=History)
     steps: int = 0
+    envs: int = 0
+    latest: int = 0  # the step of the last point
 
 
 class _Reporting(gym.Wrapper):
     def __init__(self, env: gym.Env, run: _Run) -> None:
         super().__init__(env)
         self.run = run
+        run.envs += 1
         self.total = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
@@ -55,6 +59,9 @@ class _Reporting(gym.Wrapper):
         run.steps += 1
         self.total += float(reward)
         if terminated or truncated:
-            run.history.record(run.steps, {"episode_return": self.total})
+            # Envs that are stepped in turn and end together then count as one point of the trend.
+            step = math.ceil(run.steps / run.envs) * run.envs
+            run.latest = max(run.latest, step)  # a new env must not turn the clock back
+            run.history.record(run.latest, {"episode_return": self.total})
             run.plot.draw_if_due(run.history, run.steps, run.title)
         return outcome

@@ -25,11 +25,11 @@ class Relabeller(nn.Module):
                     f"An agent that replays learns from no reward components, so it cannot use "
                     f"{name!r}. Use rl.PPO or rl.A2C."
                 )
-            if stream.gamma is not None or not stream.episodic or stream.scale is not None:
+            if stream.gamma is not None or not stream.episodic or stream.scale:
                 raise ValueError(
                     f"An agent that replays has one critic, so the stream {name!r} cannot have a "
                     "discount or a scale of its own. Give it gamma=None, episodic=True and "
-                    "scale=None, or use rl.PPO or rl.A2C."
+                    "scale=False, or use rl.PPO or rl.A2C."
                 )
 
     def reward(self, batch: Batch, steps: int) -> Tensor:

@@ -138,7 +138,7 @@ def _with_site_links(entry: Entry, hrefs: dict[Path, str], out: Path) -> str:
 def _copy_in(path: Path, out: Path) -> Path:
     """Copy a file of the repository that is no page, and return its path in the site."""
     place = path.relative_to(book.ROOT)
-    if path.suffix != ".png":
+    if path.suffix not in (".png", ".gif"):
         place = place.with_name(f"{place.name}.txt")  # so that a browser shows it
     write_atomically(out / place, path.read_bytes())
     return place

@@ -122,7 +122,7 @@ CHANGES = {
     "initial_alpha": 0.01, "target_entropy": 0.68, "truncation": 0.5, "max_kl_slope": 1e-3,
     "torso": lambda spaces: torch.nn.Linear(spaces.n_features, 3), "memory": "lstm", "memory_size": 3,
     "model": lambda spaces, hidden, **design: rl.nets.ActorCritic(spaces, (7,), **design),
-    "saturation_weight": 1.0,
+    "saturation_weight": 1.0, "entropy_fraction": 0.999,
     "target_kl": 1e-9, "critic_lr": 0.02, "adam_betas": (0.5, 0.9), "adam_eps": 0.1, "gradient_period": 3,
     "sequence_length": 4, "activation": "silu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
 }  # fmt: skip

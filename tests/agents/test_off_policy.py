@@ -350,3 +350,16 @@ def test_td3s_pull_reaches_an_actor_that_the_tanh_hides_from_the_critic():
 
     close(gradient(0), 0)
     close(gradient(0.25), 2 * 0.25 * 20)
+
+
+def test_discrete_sacs_target_entropy_follows_its_fraction_unless_it_is_given():
+    def target_after(steps, **options):
+        agent = rl.DiscreteSAC(env := rl.make("Acrobot-v1"), warmup=8, seed=0, **options)
+        agent.steps = steps
+        rl.train(agent, env, 16, progress=False)
+        return agent.temperature.target_entropy / np.log(3)
+
+    assert [target_after(steps) for steps in (0, 50_000, 200_000)] == pytest.approx([0.5, 0.375, 0.25], abs=1e-3)
+    assert target_after(200_000, target_entropy=0.9 * np.log(3)) == pytest.approx(0.9)
+    with pytest.raises(ValueError, match="below 1"):
+        target_after(0, entropy_fraction=1.0)

@@ -168,3 +168,12 @@ def test_claims_on_the_four_additions():
     assert study.compare("3 steps", "DQN", "q").beats and study.compare("all four", "DQN", "q").beats
     returns = study.curves("DQN")[1]
     assert ((np.nanmax(returns, axis=1) == 500) & (returns[:, -1] < 400)).any()  # reached, and lost again
+
+
+def test_claims_on_breakout():
+    study = stored("08_breakout")
+    close([study.scores(arm).mean() for arm in ("DQN", "all four")], [6, 18], 0.5)
+    assert all(study.compare(arm, "DQN").beats for arm in ("5 steps", "all four"))
+    assert study.compare("DQN", "double").beats
+    for tie in (study.compare("dueling", "DQN"), study.compare("prioritised", "DQN")):
+        assert tie.low < 0 < tie.high

@@ -57,7 +57,7 @@ def test_a_released_checkpoint_gains_none_of_the_later_additions(name, tmp_path)
     agent = rl.load(FIRST / "agents" / f"{name}.safetensors")
     rl.save(agent, tmp_path / "again")
     off = {"layer_norm": False, "gradient_period": 1, "target_kl": None, "forward_kl": False}
-    off |= {"relative_entropy": False, "saturation_weight": 0}
+    off |= {"relative_entropy": False, "saturation_weight": 0, "entropy_fraction": 0.5}
     for each in (agent, rl.load(tmp_path / "again")):
         settings = each.options.settings()
         assert {key: settings.get(key, value) for key, value in off.items()} == off

@@ -205,4 +205,4 @@ def test_live_envs_count_the_steps_of_all_envs_and_keep_their_episodes_apart():
             env.reset(seed=0)
         for env in 3 * envs:
             env.step(0)
-    assert envs[0].run.plot.axes[0].lines[0].get_xydata().tolist() == [[5, 3], [6, 3]]
+    assert envs[0].run.plot.axes[0].lines[0].get_xydata().tolist() == [[6, 3], [6, 3]]

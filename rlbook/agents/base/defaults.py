@@ -50,6 +50,7 @@ FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
         "batch_size": 64,
         "lr": 1e-3,
         "tau": 0.01,
+        "entropy_fraction": 0.5,
         "relative_entropy": False,
         "forward_kl": False,
     },

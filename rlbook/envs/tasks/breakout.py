@@ -97,8 +97,10 @@ class Breakout(gym.Env):
         if self.render_mode is None:
             return None
         board = drawing.Board(HEIGHT, WIDTH, f"bricks: {self.score}")
+        corner = (WIDTH * board.side, HEIGHT * board.side)
+        board.draw.rectangle(((0, 0), corner), drawing.FLOOR, drawing.WALL)  # over the grid's lines
         for row, column in np.argwhere(self.bricks):
-            board.fill((row, column), ROW_COLORS[row - BRICK_ROWS.start])
+            board.square((row, column), ROW_COLORS[row - BRICK_ROWS.start], 0.9)
         for column in range(self.paddle, self.paddle + PADDLE_WIDTH):
             board.square((HEIGHT - 1, column), drawing.BLUE, 1.0)
         board.disc(self.trail, drawing.SHADE, 0.45)
