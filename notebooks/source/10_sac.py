@@ -790,7 +790,8 @@ for a, b in (("tuned", "fixed"), ("tuned", "tuned, ÷ 100"), ("tuned, ÷ 100", "
 
 # %% tags=["run"]
 rl.plots.show(
-    draw_tuning([-1.0, 1.5], "log", pulls // 2), alt="No target is met. One α sinks, and one soars."
+    draw_tuning([-1.0, 1.5], "log", min(pulls, 600)),
+    alt="No target is met. One α sinks, and one soars.",
 )
 
 # %% [markdown]

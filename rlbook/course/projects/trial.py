@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
 
 import numpy as np
 import torch
@@ -102,7 +103,7 @@ def run_trial(
 
 
 def _question(returned: object, trial: Trial) -> None:
-    parts = list(returned) if isinstance(returned, tuple | list) else [returned]
+    parts: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(parts) != 2 or not all(map(callable, parts)):
         kinds = ", ".join(type(part).__name__ for part in parts)
         raise Foul(f"It must end with `return act, value`, two functions, but gave ({kinds}).")
