@@ -17,9 +17,12 @@ def converted(answer: Answer) -> Answer:
 
     @functools.wraps(answer)
     def wrapper(*arguments: object, **keywords: object) -> object:
-        given = [*arguments, *keywords.values()]
-        floats = [x.dtype for x in given if isinstance(x, Tensor) and x.is_floating_point()]
-        return _as_tensors(answer(*arguments, **keywords), floats[0] if floats else torch.float32)
+        result = answer(*arguments, **keywords)
+        tensors = [x for x in [*arguments, *keywords.values()] if isinstance(x, Tensor)]
+        if not tensors:
+            return result  # the exercise is in plain Python or NumPy
+        floats = [x.dtype for x in tensors if x.is_floating_point()]
+        return _as_tensors(result, floats[0] if floats else torch.float32)
 
     return wrapper
 
