@@ -64,8 +64,8 @@ def _numeric_difference(got: object, wanted: object, tolerance: float, what: str
     if fault := _type_difference(got, wanted, what):
         return fault
 
-    given = _array(got)
-    right = _array(wanted)
+    given = as_array(got)
+    right = as_array(wanted)
     if given.shape != right.shape:
         shapes = f"has shape {list(given.shape)}, but should have {list(right.shape)}"
         return f"{what} {shapes}.{_shape_advice(given, right)}"
@@ -166,7 +166,7 @@ def size(value: object) -> int:
         return sum(map(size, value.values()))
     if isinstance(value, tuple | list):
         return sum(map(size, value))
-    return _array(value).size if isinstance(value, NUMERIC) else 1
+    return as_array(value).size if isinstance(value, NUMERIC) else 1
 
 
 def text(value: object, between: str = ", ") -> str:
@@ -181,7 +181,7 @@ def text(value: object, between: str = ", ") -> str:
     if isinstance(value, torch.Generator | np.random.Generator):
         return "a seeded generator"
     if isinstance(value, NUMERIC):
-        return _array_text(_array(value))
+        return _array_text(as_array(value))
     return getattr(value, "__name__", None) or repr(value)
 
 
@@ -208,7 +208,7 @@ def _array_text(array: np.ndarray) -> str:
     return one_line
 
 
-def _array(value: object) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from rlbook._utils import seeding
+from rlbook.course.differences import as_array
 from rlbook.course.exercise import Answer
 from rlbook.course.outcomes import Printed
 from rlbook.course.projects.listener import Listener
@@ -114,7 +115,7 @@ def _question(returned: object, trial: Trial) -> None:
 
 
 def _number(value: object) -> float:
-    array = _array(value)
+    array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "fi":
         raise Foul(f"value(obs) must give one float, but gave {value!r}.")
     if not math.isfinite(array.item()):
@@ -130,7 +131,7 @@ def _greedy_action(
 ) -> np.ndarray:
     try:
         first, *others = [
-            checked_action(_array(act(observe(state))), continuous) for _ in range(REPEATS)
+            checked_action(as_array(act(observe(state))), continuous) for _ in range(REPEATS)
         ]
     except Foul as foul:
         raise Foul(f"act(obs) must give an action that the env takes. {foul}") from None
@@ -140,10 +141,6 @@ def _greedy_action(
             "best action or the mean, with no sample, no ε, and no update of a normaliser."
         )
     return first
-
-
-def _array(value: object) -> np.ndarray:
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 
 def _callers() -> Iterator[FrameType]:
