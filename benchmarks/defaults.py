@@ -61,6 +61,7 @@ CASES = {
         Case("Reacher", 150_000, None),
     ],
     "DQN": Q_LEARNERS,
+    "QRDQN": [Case("CartPole", 50_000, 475), Case("Acrobot", 60_000, -110), Case("LunarLander", 200_000, 200)],
     "DiscreteSAC": Q_LEARNERS,
     "SAC": [*ACTOR_CRITICS, Case("LunarLanderContinuous", 100_000, 200), Case("HalfCheetah", 100_000, 4000)],
     "TD3": [*ACTOR_CRITICS, Case("LunarLanderContinuous", 100_000, 200)],

@@ -1,16 +1,18 @@
-"""PPO and DQN on envs from other packages.
+"""Agents on envs from other packages.
 
     pip install -e ".[atari,minigrid,pettingzoo]"
-    python benchmarks/outside.py doorkey [--steps N] | spread | pong
+    python benchmarks/outside.py doorkey [--steps N] | spread | pong | robotics
 
 doorkey trains five seeds, and counts the greedy episodes that reach the goal. spread trains five seeds on
 simple_spread, and gives each one's share of a rule's gain over random play. pong times a short run on one thread, and
-then fills a replay with 100,000 transitions of random play. Run nothing else meanwhile.
+then fills a replay with 100,000 transitions of random play. Run nothing else meanwhile. robotics trains with and
+without hindsight, and needs `pip install gymnasium-robotics "mujoco<3.4"`.
 """
 
 import argparse
 import time
 
+import gymnasium as gym
 import numpy as np
 
 import rlbook as rl
@@ -64,13 +66,23 @@ def pong() -> None:
     print(f"{len(replay):,} transitions take {replay.nbytes / 1e6:.0f} MB")
 
 
+def robotics() -> None:
+    def reach():
+        return gym.make("gymnasium_robotics:FetchReach-v4")
+
+    arms = {"hindsight": {"hindsight": 4}, "no hindsight": {"n_step": 1, "scale_reward": False}, "defaults": {}}
+    study = rl.study(rl.SAC, reach, n=4, steps=3_000, arms=arms, episodes=50, jobs=1, progress=False)
+    for arm in arms:
+        print(f"FetchReach, {arm}:", *study.scores(arm, "evaluation_info/is_success"))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["doorkey", "spread", "pong"])
+    parser.add_argument("task", choices=["doorkey", "spread", "pong", "robotics"])
     parser.add_argument("--steps", type=int, metavar="N", help="for doorkey")
     arguments = parser.parse_args()
     if arguments.steps is None:
-        {"doorkey": doorkey, "spread": spread, "pong": pong}[arguments.task]()
+        {"doorkey": doorkey, "spread": spread, "pong": pong, "robotics": robotics}[arguments.task]()
     elif arguments.task == "doorkey":
         doorkey(arguments.steps)
     else:

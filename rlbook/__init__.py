@@ -52,8 +52,10 @@ if TYPE_CHECKING:  # for editors and type checkers, what `_ON_FIRST_USE` gives
         BC,
         DDPG,
         DQN,
+        IQL,
         MPC,
         PPO,
+        QRDQN,
         REINFORCE,
         SAC,
         TD3,
@@ -90,8 +92,10 @@ __all__ = [
     "BC",
     "DDPG",
     "DQN",
+    "IQL",
     "MPC",
     "PPO",
+    "QRDQN",
     "REINFORCE",
     "SAC",
     "TD3",
@@ -162,7 +166,9 @@ __all__ = [
 # Importing rlbook loads its core: the equations and the envs. Each of these modules is loaded when
 # it or one of its names is first used, so a script that only trains never waits for matplotlib.
 _ON_FIRST_USE = {
-    "agents": "A2C ACER BC DDPG DQN DiscreteSAC MPC PPO REINFORCE RandomAgent SAC TD3 TRPO",
+    "agents": (
+        "A2C ACER BC DDPG DQN DiscreteSAC IQL MPC PPO QRDQN REINFORCE RandomAgent SAC TD3 TRPO"
+    ),
     "agents.base.agent": "Agent",
     "agents.base.hooks": "hook",
     "agents.base.off_policy": "OffPolicyAgent",

@@ -7,17 +7,20 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, mse_loss
+from torch.nn.functional import logsigmoid, mse_loss, smooth_l1_loss
 
 __all__ = [
+    "advantage_weight",
     "approx_kl",
     "bradley_terry_loss",
     "clipped_surrogate",
     "clipped_value_loss",
     "cloning_loss",
     "dpo_loss",
+    "expectile_loss",
     "huber_loss",
     "k3_estimate",
+    "quantile_loss",
     "score_loss",
     "softmax_kl",
     "truncated_loss",
@@ -227,3 +230,58 @@ def dpo_loss(chosen_log_ratio: Tensor, rejected_log_ratio: Tensor, beta: float) 
         The losses, one for each pair, [N].
     """
     return bradley_terry_loss(beta * chosen_log_ratio, beta * rejected_log_ratio)
+
+
+def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+    """The loss by which IQL fits V to an upper expectile of Q (Kostrikov et al. 2021).
+
+    |τ − 1(u < 0)| u².
+
+    Args:
+        error: u, the target minus the estimate, [N].
+        expectile: τ. At 0.5 the best estimate is the mean, and towards 1 it nears the maximum.
+
+    Returns:
+        The losses, [N].
+    """
+    return torch.where(error < 0, 1 - expectile, expectile) * error.square()
+
+
+def advantage_weight(advantage: Tensor, beta: float, max_weight: float) -> Tensor:
+    """How much an action counts in advantage-weighted regression (see Kostrikov et al. 2021).
+
+    min(exp(β A), `max_weight`).
+
+    Args:
+        advantage: A, [N].
+        beta: β, the inverse temperature. At 0, all actions count alike.
+        max_weight: The cap, so that a few lucky actions do not make up the whole loss.
+
+    Returns:
+        The weights, [N].
+    """
+    return (beta * advantage).exp().clamp(max=max_weight)
+
+
+def quantile_loss(quantiles: Tensor, target: Tensor, kappa: float) -> Tensor:
+    """The loss of quantile regression, for a whole distribution (Dabney et al. 2018).
+
+    Σ_i mean_j |τ_i − 1(u_ij < 0)| |u_ij|, with u_ij = y_j − θ_i and τ_i = (i + ½) / K.
+
+    Args:
+        quantiles: θ, the estimates of the quantiles at the K levels τ_i, [N, K].
+        target: y, equally likely samples of what is to be estimated, [N, M].
+        kappa: κ. Above 0, |u| becomes the Huber loss of u, divided by κ.
+
+    Returns:
+        The losses, [N].
+    """
+    count = quantiles.shape[-1]
+    level = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    error = target.unsqueeze(-2) - quantiles.unsqueeze(-1)  # [N, K, M]
+    with torch.no_grad():
+        signed_weight = level.unsqueeze(-1) - (error < 0).to(error.dtype)
+    if kappa == 0:
+        return (signed_weight * error).mean(-1).sum(-1)  # the two have the same sign
+    size = smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=kappa)
+    return (signed_weight.abs() * size).mean(-1).sum(-1)

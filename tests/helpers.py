@@ -10,13 +10,13 @@ import rlbook as rl
 from rlbook.state.tensors import tensors_of
 
 ON_POLICY = [rl.REINFORCE, rl.A2C, rl.PPO, rl.TRPO]
-OFF_POLICY = [rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC, rl.ACER]
+OFF_POLICY = [rl.DQN, rl.QRDQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC, rl.ACER, rl.IQL]
 LEARNERS = ON_POLICY + OFF_POLICY
 TASKS = ["CartPole-v1", "Pendulum-v1"]
 
 
 def tasks_of(kind):
-    return {"any": TASKS, "discrete": TASKS[:1], "bounded": TASKS[1:]}[kind.actions]
+    return {"discrete": TASKS[:1], "bounded": TASKS[1:]}.get(kind.actions, TASKS)
 
 
 PAIRS = [pytest.param(kind, task, id=f"{kind.__name__}-{task}") for kind in LEARNERS for task in tasks_of(kind)]

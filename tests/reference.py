@@ -15,7 +15,7 @@ DOCS = surface.ROOT / "docs"
 
 ESSENTIALS = {
     "Train and use an agent": "make train evaluate play save load export History",
-    "The agents": "PPO SAC DQN TD3 A2C TRPO REINFORCE DDPG DiscreteSAC ACER MPC BC RandomAgent",
+    "The agents": "PPO SAC DQN TD3 A2C TRPO REINFORCE DDPG DiscreteSAC QRDQN ACER IQL MPC BC RandomAgent",
     "Write an agent": "Agent Batch OnPolicyAgent OffPolicyAgent QLearningAgent Options hook",
     "Learn from demonstrations": "demonstrate fit",
     "Experiment and debug": "study run check_env probe diagnose",

@@ -7,8 +7,10 @@ from rlbook.agents.bc import BC
 from rlbook.agents.ddpg import DDPG
 from rlbook.agents.discrete_sac import DiscreteSAC
 from rlbook.agents.dqn import DQN
+from rlbook.agents.iql import IQL
 from rlbook.agents.mpc import MPC
 from rlbook.agents.ppo import PPO
+from rlbook.agents.qrdqn import QRDQN
 from rlbook.agents.random import RandomAgent
 from rlbook.agents.reinforce import REINFORCE
 from rlbook.agents.sac import SAC
@@ -22,8 +24,10 @@ __all__ = [
     "BC",
     "DDPG",
     "DQN",
+    "IQL",
     "MPC",
     "PPO",
+    "QRDQN",
     "REINFORCE",
     "SAC",
     "TD3",
@@ -41,12 +45,14 @@ AGENTS: dict[str, type[Agent]] = {
         PPO,
         TRPO,
         DQN,
+        QRDQN,
         DDPG,
         TD3,
         SAC,
         DiscreteSAC,
         ACER,
         BC,
+        IQL,
         MPC,
     )
 }

@@ -55,8 +55,7 @@ class BC(Agent):
 
     def prepare(self, data: Batch) -> None:
         """Add the data to the moments that standardise the inputs."""
-        if self.obs_moments is not None:
-            self.obs_moments.update(self.spaces.plain_features(data.obs))
+        self._count_inputs(data.obs)
 
     def loss(self, rows: Batch) -> Tensor:
         """The cloning loss of each row, for `rl.fit`."""

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from rlbook import estimators, losses
 from rlbook.agents.base.compiler import compilable
-from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions, several_steps
 from rlbook.distributions import Categorical
 from rlbook.envs import Env
 from rlbook.history import Metrics
@@ -28,7 +27,7 @@ class DiscreteSACOptions(OffPolicyOptions):
     horizon: int = 4
     hidden: tuple[int, ...] = (128, 128)
     layer_norm: bool = True
-    n_step: int = unless("rewards", 1, 5)
+    n_step: int = several_steps(5)
     gradient_period: int = 8
     lr: Scheduled = 2e-3
     capacity: int = 100_000

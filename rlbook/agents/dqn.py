@@ -16,6 +16,7 @@ from rlbook import estimators, losses
 from rlbook.agents.base.compiler import compilable
 from rlbook.agents.base.defaults import unless, widths
 from rlbook.agents.base.hooks import Equation, hook
+from rlbook.agents.base.off_policy import several_steps
 from rlbook.agents.base.q_learning import QLearningAgent, QLearningOptions
 from rlbook.envs import Env, Spaces
 from rlbook.history import Metrics
@@ -31,7 +32,7 @@ class DQNOptions(QLearningOptions):
     # With the paper's one-step targets and plain layers, DQN finds a policy and loses it again.
     hidden: tuple[int, ...] = widths((128, 128))
     layer_norm: bool = True
-    n_step: int = unless("rewards", 1, 5)
+    n_step: int = several_steps(5)
     gradient_period: int = 8
     batch_size: int = 256
     lr: Scheduled = 1e-3

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from rlbook import distributions, estimators, losses
 from rlbook.agents.base.compiler import compilable
-from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions, several_steps
 from rlbook.distributions import Gaussian
 from rlbook.envs import Env
 from rlbook.exploration import normal_like
@@ -35,7 +34,7 @@ class SACOptions(OffPolicyOptions):
     # Of these five only the default is new: the rule and the meaning are inherited.
     hidden: tuple[int, ...] = (128, 128)
     layer_norm: bool = True
-    n_step: int = unless("rewards", 1, 3)
+    n_step: int = several_steps(3)
     gradient_period: int = 2
     lr: Scheduled = 2e-3
     critic_lr: Annotated[Scheduled | None, Positive] = None

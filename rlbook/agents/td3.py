@@ -8,9 +8,8 @@ from torch import Tensor
 
 from rlbook import estimators, exploration, losses
 from rlbook.agents.base.compiler import compilable
-from rlbook.agents.base.defaults import unless
 from rlbook.agents.base.hooks import Equation, hook
-from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions
+from rlbook.agents.base.off_policy import OffPolicyAgent, OffPolicyOptions, several_steps
 from rlbook.envs import Env
 from rlbook.history import Metrics
 from rlbook.nets import Target
@@ -25,7 +24,7 @@ from rlbook.trees import Tree
 class TD3Options(OffPolicyOptions):
     hidden: tuple[int, ...] = (128, 128)
     layer_norm: bool = True
-    n_step: int = unless("rewards", 1, 3)
+    n_step: int = several_steps(3)
     gradient_period: int = 2
     lr: Scheduled = 2e-3
     critic_lr: Annotated[Scheduled | None, Positive] = None

@@ -97,14 +97,14 @@ class Replay(Store):
     def read(self, slots: np.ndarray) -> Transitions:
         """The transitions that start in these slots, with weights of 1."""
         reward = self.arrays["reward"][slots]
-        discount = self._discount(slots)
+        discount = self.discount(slots)
         end = slots
         for _ in range(self.n_step - 1):
             ahead = self.arrays["ahead"][end]
             goes_on = ahead > 0
             end = (end + ahead) % self.slots
             reward += goes_on * discount * self.arrays["reward"][end]
-            discount = np.where(goes_on, discount * self._discount(end), discount)
+            discount = np.where(goes_on, discount * self.discount(end), discount)
         return Transitions(
             obs=self._field("obs", slots),
             action=self._field("action", slots),
@@ -130,6 +130,35 @@ class Replay(Store):
         episode = torch.from_numpy(self.arrays["episode"][slots])
         step = torch.from_numpy(self.arrays["step"][slots])
         return episode.long(), step.long()
+
+    def future(self, slot: Tensor, rng: Generator | None = None) -> Tensor:
+        """For each slot, one drawn uniformly from itself and the rest of its episode so far."""
+        slots = as_array(slot)
+        episodes = self.arrays["episode"]
+        episode = episodes[slots]
+        stride = self.arrays["ahead"][slots].astype(np.int64)  # it is the same all episode long
+        newer = (self.written - 1 - slots) % self.slots  # how many rows were stored after each
+
+        # Bisect for the number of steps that are left. It lies between `low` and `high`.
+        low = np.zeros_like(slots)
+        high = np.where((stride > 0) & (episode != UNKNOWN), newer // stride.clip(min=1), 0)
+        for _ in range(int(high.max()).bit_length()):
+            middle = (low + high + 1) // 2
+            is_inside = episodes[(slots + middle * stride) % self.slots] == episode
+            low = np.where(is_inside, middle, low)
+            high = np.where(is_inside, high, middle - 1)
+
+        draw = torch.rand(len(slots), generator=rng, dtype=torch.float64).numpy()
+        steps = (draw * (low + 1)).astype(np.int64)
+        return torch.from_numpy((slots + steps * stride) % self.slots)
+
+    def discount(self, slots: np.ndarray, terminated: np.ndarray | None = None) -> np.ndarray:
+        """The discount of one step from each slot, if it `terminated` as given, or as stored."""
+        gamma = np.float32(self.gamma)
+        goes_on = ~(self.arrays["terminated"][slots] if terminated is None else terminated)
+        if "elapsed" in self.arrays:
+            return goes_on * gamma ** self.arrays["elapsed"][slots]
+        return goes_on * gamma
 
     def reprioritize(self, slot: Tensor, error: Tensor) -> None:
         """Take note of a sample's TD errors. Uniform replay has no use for them."""
@@ -238,13 +267,6 @@ class Replay(Store):
             if packer := self._frames.get(name.removeprefix("next_")):
                 leaves[name] = packer.unpack(leaves[name])
         return to_tree(leaves)
-
-    def _discount(self, slots: np.ndarray) -> np.ndarray:
-        gamma = np.float32(self.gamma)
-        goes_on = ~self.arrays["terminated"][slots]
-        if "elapsed" in self.arrays:
-            return goes_on * gamma ** self.arrays["elapsed"][slots]
-        return goes_on * gamma
 
     def _references(self, name: str) -> Arrays:
         """An image's references in `obs` and `next_obs`, oldest first."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlbook.envs.info_numbers import numbers_in
 from rlbook.envs.structured import (
     ABSORBING_KEY,
     COMPONENTS_KEY,
@@ -103,6 +104,13 @@ class InfoReader:
         if any(isinstance(value, np.integer) for value in given.values()):
             message += " Give floats: gymnasium's vector envs cast a part to the first copy's type."
         raise ValueError(message)
+
+
+def as_extras(infos: Sequence[Info]) -> dict[str, Tensor]:
+    """The numbers in each copy's info as extras "info/NAME" [B]. One that is left out is 0."""
+    numbers = [numbers_in(info) for info in infos]
+    names = dict.fromkeys(name for found in numbers for name in found)
+    return {f"info/{name}": torch.tensor([x.get(name, 0.0) for x in numbers]) for name in names}
 
 
 def by_copy(merged: Info, count: int) -> list[Info]:

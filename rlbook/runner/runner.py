@@ -16,7 +16,7 @@ from rlbook.envs.info_numbers import numbers_in
 from rlbook.runner.backlog import Backlog
 from rlbook.runner.calls import Calls
 from rlbook.runner.cap import Cap, cap_for
-from rlbook.runner.infos import InfoReader
+from rlbook.runner.infos import InfoReader, as_extras
 from rlbook.runner.rows import Choice, Outcome, Row, Situation, end_to_end, stack
 from rlbook.runner.selection import copies_of
 from rlbook.trees import Tree, flatten, tree_map
@@ -46,7 +46,8 @@ class Runner:
 
     `steps` counts the transitions taken, and `episodes` lists those that ended during the latest
     call. If anyone else has stepped or reset the env between two calls, the runner starts new
-    episodes, and counts one of `outside_uses`.
+    episodes, and counts one of `outside_uses`. Set `keeps_infos` to have each number in the env's
+    infos among the extras, as "info/NAME".
     """
 
     def __init__(self, env: Env, *, seed: int | None = None) -> None:
@@ -59,6 +60,7 @@ class Runner:
         self.steps = 0
         self.episodes: list[EpisodeEnd] = []
         self.outside_uses = 0
+        self.keeps_infos = False
 
         self._starts = 0
         self._can_resume = False
@@ -126,6 +128,8 @@ class Runner:
         self._require_usable_reward(outcome.reward)
         if outcome.infos or self._infos.are_required:
             self._read_infos(outcome)
+        if self.keeps_infos:
+            outcome.extras |= as_extras([self._copies.info_of(copy) for copy in range(self.n)])
         self._total += outcome.reward if outcome.raw_reward is None else outcome.raw_reward
         return outcome
 

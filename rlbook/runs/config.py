@@ -47,7 +47,7 @@ class Config(Mapping[str, Any]):
             path = tuned.path_of(source)
             data = references.absolute(toml_data.read(path), path.parent)
         for key, value in toml_data.parse_overrides(overrides):
-            toml_data.place(data, key, references.absolute(value, Path()))
+            toml_data.place(data, key, references.absolute({key: value}, Path())[key])
         self._values = toml_data.flat(data)
 
         header = {"format": "rlbook config", "version": self.get("version", 1)}

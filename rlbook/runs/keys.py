@@ -49,6 +49,7 @@ KEYS = {
     "version": Key(whole_number, VERSION),
     "steps": Key(whole_number),
     "seed": Key(_seed),
+    "data": Key(_text),
     "env.id": Key(_text),
     "env.n": Key(whole_number, 1),
     "env.backend": Key(_text, "sync"),

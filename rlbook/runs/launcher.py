@@ -1,5 +1,6 @@
 """Training, resuming and evaluating a run."""
 
+import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -12,6 +13,10 @@ from gymnasium.vector import VectorEnv
 from rlbook._utils import ranks, seeding
 from rlbook.agents.base import defaults
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.off_policy import OffPolicyAgent
+from rlbook.agents.bc import BC
+from rlbook.envs import Spaces
+from rlbook.episodes import Episodes, read_episodes
 from rlbook.logs import CSV, Stdout, TensorBoard
 from rlbook.logs.writers import Log
 from rlbook.runner.workers import closing
@@ -23,8 +28,10 @@ from rlbook.training.checkpoint import load
 from rlbook.training.continuity import resume_on
 from rlbook.training.distributed import require_parallel
 from rlbook.training.evaluate import Evaluation, evaluate
+from rlbook.training.fit import fit
 from rlbook.training.loop import train
 from rlbook.training.preflight import Watcher, require_learning
+from rlbook.training.supervised import DEFAULT_SIZE
 
 
 def run(
@@ -112,6 +119,7 @@ def _lead(config: Config, env: VectorEnv, folder: RunFolder, resume: bool) -> Ag
             logs = [_log(kind, config, folder.path) for kind in config["log.to"]]
             checkpoints = Checkpoints(folder.checkpoints, **config.under("checkpoints."))
             config.toml(folder.path)
+            data = _dataset(config, env)
 
             stack.enter_context(folder.locked())
             config = folder.config_to_run(config, resume)
@@ -129,10 +137,12 @@ def _lead(config: Config, env: VectorEnv, folder: RunFolder, resume: bool) -> Ag
 
         # The logs come before the checkpoints, so that a log never lacks what a checkpoint has.
         writers: list[Log | Checkpoints] = [*logs, checkpoints]
-        if evaluator is None:
-            _train(agent, env, steps_left, [*writers])
+        watchers: list[Watcher] = [*writers] if evaluator is None else [evaluator, *writers]
+        if data is None:
+            _train(agent, env, steps_left, watchers)
         else:
-            _train(agent, env, steps_left, [evaluator, *writers])
+            _fit(agent, data, steps_left, watchers)
+        if evaluator is not None:
             _evaluate_final_weights(agent, evaluator, writers)
     return agent
 
@@ -154,6 +164,27 @@ def _train(agent: Agent, env: VectorEnv, steps: int, watchers: list[Watcher]) ->
     if steps > 0:
         resume_on(agent, env)
         train(agent, env, steps, watch=watchers, progress=False)
+
+
+def _dataset(config: Config, env: VectorEnv) -> Episodes | None:
+    """The episodes to learn from, if the config names any. `steps` then counts gradient steps."""
+    if "data" not in config:
+        return None
+    if not issubclass(config.agent_class(), OffPolicyAgent | BC) or ranks.size() > 1:
+        raise ValueError(
+            f"{config.name}: data needs one process, and an agent that can learn from a dataset, "
+            f"such as IQL or BC. To train {config['agent.name']} in the env, leave it out."
+        )
+    episodes = read_episodes(config["data"])
+    episodes.require(Spaces.of(env))
+    return episodes
+
+
+def _fit(agent: Agent, data: Episodes, steps: int, watchers: list[Watcher]) -> None:
+    if steps > 0:
+        size = getattr(agent.options, "batch_size", DEFAULT_SIZE)
+        epochs = math.ceil(steps / math.ceil(sum(map(len, data)) / size))
+        fit(agent, data, epochs, minibatch_size=size, watch=watchers, progress=False)
 
 
 def _evaluate_final_weights(

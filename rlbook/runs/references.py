@@ -1,4 +1,7 @@
-"""A user's own code, as a config file names it: "file.py:Name" or "package.module:Name"."""
+"""A user's own code, as a config file names it: "file.py:Name" or "package.module:Name".
+
+The paths to it, and to a config's `data`, count from the config file's folder.
+"""
 
 import importlib
 import os
@@ -31,9 +34,11 @@ def relative(data: Any, folder: Path) -> Any:
     return _with_paths(data, from_start)
 
 
-def _with_paths(data: object, change: Callable[[Path], Path]) -> object:
+def _with_paths(data: object, change: Callable[[Path], Path], under: str = "") -> object:
     if isinstance(data, dict):
-        return {key: _with_paths(item, change) for key, item in data.items()}
+        return {key: _with_paths(item, change, f"{under}{key}.") for key, item in data.items()}
+    if isinstance(data, str) and under == "data.":
+        return change(Path(data).expanduser()).as_posix()
     if isinstance(data, str) and (match := FILE_REFERENCE.fullmatch(data)):
         path = change(Path(match["path"]))
         return f"{path.as_posix()}:{match['name']}"

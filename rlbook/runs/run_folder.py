@@ -20,7 +20,7 @@ from rlbook.runs.config import Config
 VERSION = 1
 
 # A resumed run must keep the keys that start like this...
-FIXED = ("seed", "agent.", "env.id", "env.options.", "env.max_episode_steps")
+FIXED = ("seed", "data", "agent.", "env.id", "env.options.", "env.max_episode_steps")
 # ...apart from these, whose schedules may have run out.
 STEP_SIZES = ("agent.lr", "agent.critic_lr", "agent.max_kl")
 

@@ -13,6 +13,7 @@ from rlbook.training.digests import task_of
 # past would hold the new inputs far from 0 for as long again. On the same task it all counts, or
 # the policy's inputs would shift.
 PAST_SAMPLES = 1_000
+DATASET = "a dataset"  # in place of a task's digest
 
 
 class Place(NamedTuple):
@@ -37,6 +38,7 @@ def runner_for(agent: Agent, env: Env, seed: int) -> Runner:
     # The step count joins the seed, so that a loaded agent does not replay its first episodes.
     runner = Runner(env, seed=seeding.derive(seed, "train", agent.steps))
     agent.spaces.require(runner.spaces, "this env")
+    agent._meet(runner)
     _meet_task(agent, env)
     if ranks.rank() > 0:  # or every rank would draw the same actions
         agent.rng.manual_seed(seeding.derive(seed, "agent", agent.steps))
@@ -49,11 +51,18 @@ def resume_on(agent: Agent, env: Env) -> None:
     _same_task[agent] = env
 
 
+def note_dataset(agent: Agent) -> None:
+    """An agent that begins on a dataset is taken to go on in the env that the data is from."""
+    if agent._task is None and agent not in _places:
+        agent._task = DATASET
+
+
 def _meet_task(agent: Agent, env: Env) -> None:
     if agent.obs_moments is None:
         return
     task = task_of(env)
-    is_same = _same_task.get(agent) is env or (task is not None and task == agent._task)
+    is_declared = _same_task.get(agent) is env or agent._task == DATASET
+    is_same = is_declared or (task is not None and task == agent._task)
     if not is_same:
         agent.obs_moments.count.clamp_(max=PAST_SAMPLES)
     agent._task = task

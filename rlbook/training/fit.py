@@ -38,7 +38,7 @@ def fit(
 
     After an error or an interrupt, the weights are those of the last whole step.
 
-    An agent that learns from a replay, such as `rl.TD3`, takes its own gradient steps on the data.
+    An agent that learns from a replay, such as `rl.IQL`, takes its own gradient steps on the data.
     It counts each as one of `agent.steps`, and the result is `agent.history`. The same goes for any
     other agent that has watchers, since they go by those two.
 
@@ -94,7 +94,7 @@ def _has_loss(model: object) -> bool:
 def _require_model(model: object, held_out: object, watchers: list[Watcher]) -> None:
     if not _has_loss(model) and not isinstance(model, OffPolicyAgent):
         raise ValueError(
-            "fit takes rl.BC, rl.MPC, an agent that replays transitions, such as rl.DQN or rl.TD3, "
+            "fit takes rl.BC, rl.MPC, an agent that replays transitions, such as rl.IQL or rl.TD3, "
             f"or a module with a method loss(rows), not {model!r}."
         )
     if not _has_loss(model) and held_out is not None:

@@ -12,6 +12,7 @@ from rlbook.agents.base.off_policy import OffPolicyAgent
 from rlbook.batch import Batch
 from rlbook.episodes import Episodes
 from rlbook.schedules import Scheduled, value_at
+from rlbook.training.continuity import note_dataset
 
 
 class OfflineLearner:
@@ -33,8 +34,8 @@ class OfflineLearner:
 
         # The networks learn from normalised inputs and rewards, so the scales must come first.
         batch = batch.map(lambda x: x.to(agent.device))
-        if agent.obs_moments is not None:
-            agent.obs_moments.update(agent.spaces.plain_features(batch.obs))
+        agent._count_inputs(batch.obs)
+        note_dataset(agent)
         with self._on_dataset():
             agent.store(batch)
 

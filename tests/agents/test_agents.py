@@ -123,11 +123,12 @@ CHANGES = {
     "torso": lambda spaces: torch.nn.Linear(spaces.n_features, 3), "memory": "lstm", "memory_size": 3,
     "model": lambda spaces, hidden, **design: rl.nets.ActorCritic(spaces, (7,), **design),
     "saturation_weight": 1.0, "entropy_fraction": 0.999, "pessimism": 1.0,
+    "quantiles": 5, "kappa": 1.0, "expectile": 0.6, "beta": 0.5, "max_weight": 0.5,
     "target_kl": 1e-9, "critic_lr": 0.02, "adam_betas": (0.5, 0.9), "adam_eps": 0.1, "gradient_period": 3,
     "sequence_length": 4, "activation": "silu", "rewards": {"env": rl.rewards.EnvReward(weight=-1)},
 }  # fmt: skip
 # These are tested where an env has the structure.
-FOR_STRUCTURE = ("entropy_shares", "clip_per_key", "critic_per_substep", "initial_log_std")
+FOR_STRUCTURE = ("entropy_shares", "clip_per_key", "critic_per_substep", "initial_log_std", "hindsight")
 NEEDS = {  # without these, some options are idle
     "priority_exponent": {"prioritized": True}, "importance_exponent": {"prioritized": True},
     "noise": {"noise": "ou"}, "noise_theta": {"noise": "ou"}, "adamw": {"weight_decay": 0.1},

@@ -65,6 +65,8 @@ def space(rng, depth=2):
 def spaces_for(kind, rng):
     if kind is rl.MPC:
         return box(rng, (3,)), pick(rng, [discrete(rng), box(rng, bounded=True)])
+    if kind is rl.IQL:
+        return space(rng), pick(rng, [discrete(rng), box(rng, bounded=True)])
     return space(rng), {"any": space, "discrete": discrete, "bounded": lambda x: box(x, bounded=True)}[kind.actions](
         rng
     )

@@ -30,6 +30,8 @@ CASES = {
     "PPO, structured": (rl.PPO, Everything, {"memory": "gru", "sequence_length": 2, "clip_per_key": True}),
     "A2C": (rl.A2C, PENDULUM, {"weight_decay": 0.1, "adamw": True, "entropy_weight": lambda step: int(step < 40)}),
     "DQN": (rl.DQN, CARTPOLE, {"prioritized": True, "dueling": True, "max_grad_norm": 0.01}),
+    "QRDQN": (rl.QRDQN, CARTPOLE, {"quantiles": 5}),
+    "IQL": (rl.IQL, PENDULUM, {}),
     "DDPG": (rl.DDPG, PENDULUM, {"weight_decay": 0.1}),
     "TD3": (rl.TD3, PENDULUM, {"critic_lr": Linear(1e-3, 1e-2, 100)}),
     "SAC": (rl.SAC, PENDULUM, {}),

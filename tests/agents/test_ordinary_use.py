@@ -25,7 +25,7 @@ def built(kind, env, **options):
 def takes(kind, action):
     spaces = Spaces(Discrete(2), action)
     needs = {"any": True, "discrete": spaces.discrete, "bounded": spaces.bounded}
-    return needs["discrete"] or needs["bounded"] if kind is rl.MPC else needs[kind.actions]
+    return needs["discrete"] or needs["bounded"] if kind in (rl.MPC, rl.IQL) else needs[kind.actions]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -27,17 +27,19 @@ SETTINGS = {
     rl.PPO: fading(0.03, 3200) | {"horizon": 16, "epochs": 6},
     rl.TRPO: fading(0.05, 3200) | {"horizon": 16, "epochs": 6, "max_kl": 0.05, "cg_iterations": 5},
     rl.DQN: fading(0.02, 1600) | REPLAY | {"target_period": 64},
+    rl.QRDQN: fading(0.02, 1600) | REPLAY | {"target_period": 64, "quantiles": 4},
+    rl.IQL: fading(0.02, 3200) | REPLAY | {"tau": 0.4, "expectile": 0.9, "beta": 10},
     rl.DDPG: fading(0.01, 2400) | REPLAY | {"tau": 0.2, "noise_std": 0.3},
     rl.TD3: fading(0.01, 2400) | REPLAY | {"tau": 0.4, "noise_std": 0.3},
     rl.SAC: fading(0.02, 2400) | REPLAY | {"tau": 0.2, "alpha": ALPHA, "n_step": 1},
     rl.DiscreteSAC: fading(0.02, 1600) | REPLAY | {"tau": 0.2, "alpha": ALPHA},
     rl.ACER: fading(0.05, 2400) | {"horizon": 6, "gradient_steps": 2, "warmup": 0, "tau": 0.2},
 }
-FORMS = {"any": (False, True), "discrete": (False,), "bounded": (True,)}
+FORMS = {"discrete": (False,), "bounded": (True,)}
 CASES = [
     pytest.param(kind, continuous, {}, id=f"{kind.__name__}-{'continuous' if continuous else 'discrete'}")
     for kind in LEARNERS
-    for continuous in FORMS[kind.actions]
+    for continuous in FORMS.get(kind.actions, (False, True))
 ] + [pytest.param(rl.DQN, False, {"dueling": True, "n_step": 3, "prioritized": True}, id="DQN-everything")]
 CASES += [
     pytest.param(rl.DiscreteSAC, False, {"n_step": 1, "relative_entropy": False, "forward_kl": False}, id="paper")
@@ -66,7 +68,11 @@ def test_agents_find_the_known_values_and_actions(kind, continuous, extra, name)
         close(
             np.ravel([agent.predict(obs) for obs in probe.observations]), (-0.25, 0.25) if continuous else (0, 1), 0.1
         )
-        if continuous and "batch_size" not in SETTINGS[kind]:  # an on-policy critic also counts the cost of exploring
+        if continuous and kind is rl.IQL:  # its V is an upper expectile over the actions that it has tried
+            tried = agent.replay.read(np.arange(len(agent.replay))).reward
+            levels = torch.linspace(0, 1, 101)
+            right = levels[rl.losses.expectile_loss(tried - levels[:, None], 0.9).mean(1).argmin()].repeat(2)
+        elif continuous and "batch_size" not in SETTINGS[kind]:  # an on-policy critic counts the cost of exploring
             right = rl.evaluate(agent, probe, 200, seed=0, explore=True).mean * np.ones(2)
     close(agent.value(torch.from_numpy(probe.observations)), right, 0.1)
 

@@ -33,7 +33,7 @@ def exercises(source):
 
 
 def test_each_part_has_a_problem():
-    assert [source.stem[:2] for source in book.transfers()] == ["T1", "T2", "T3", "T4", "T5", "T6"]
+    assert [source.stem[:2] for source in book.transfers()] == ["T1", "T2", "T3", "T4", "T5", "T6", "T7"]
 
 
 @each_problem
@@ -177,3 +177,16 @@ def test_best_guesses_leave_nothing_to_gain():
         assert policy.min() >= 0 and policy.sum().item() == pytest.approx(1)
         assert_close(gain[policy > 0], gain.max().expand(int((policy > 0).sum())))
     assert_close(solution("best_guesses")(torch.tensor([0.1, 0.6, 0.3]), 2), torch.tensor([0, 2 / 3, 1 / 3]))
+
+
+def test_both_estimates_from_logs_are_unbiased_over_all_episodes():
+    reward_of, policy, tables = (from_chapter("T7", name) for name in ("REWARD", "POLICY", "exact_q"))
+    draws = torch.tensor(list(itertools.product((0, 1), repeat=6)))  # each is as likely as any other
+    action, worsens, wear = draws[:, :3], draws[:, 3:], torch.zeros(64, 3, dtype=torch.long)
+    for t in (1, 2):
+        wear[:, t] = (wear[:, t - 1] + worsens[:, t]) * (1 - action[:, t - 1])
+    reward, ratio, truth = reward_of[wear, action], 2 * policy[wear, action], policy[0] @ tables(3)[0, 0]
+    wrong = torch.randn(4, 2, generator=torch.Generator().manual_seed(0))
+    critic = wrong[wear, action], (policy * wrong).sum(-1)[wear]
+    assert_close(solution("per_decision_return")(reward, ratio, 0.95).mean(), truth)
+    assert_close(solution("doubly_robust")(reward, ratio, *critic, 0.95).mean(), truth)

@@ -52,7 +52,7 @@ def test_agents_train_predict_and_reload_in_these_spaces(kind, observation, acti
     if kind.actions == "bounded" and action is None:
         env.action_space = Box(-1, 1, (1,))
     spaces = Spaces.of(env)
-    if not {"any": True, "discrete": spaces.discrete, "bounded": spaces.bounded}[kind.actions]:
+    if kind.actions != "any" and not any(getattr(spaces, name) for name in kind.actions.split(" or ")):
         with pytest.raises(ValueError, match=f"{kind.__name__} needs .* but this env has") as refusal:
             kind(env)
         offered = re.findall(r"rl\.(\w+)", str(refusal.value))

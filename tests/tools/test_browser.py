@@ -226,6 +226,31 @@ def open_with(code, lab, page):
     return page.locator(".jp-OutputArea")
 
 
+BOARD = """from rlbook.course.notebooks import from_chapter
+Board, FOUR, AlphaZero, searching = (from_chapter("33", x) for x in ("Board", "FOUR", "AlphaZero", "searching"))
+Board(FOUR, searching(AlphaZero(FOUR, seed=0), 400)).widget"""
+
+
+def test_the_reader_plays_connect_four_to_its_end_and_starts_again(lab, page):
+    expect(output := open_with(BOARD, lab, page)).to_contain_text("Your move.")
+    cells, status = output.locator("button[title^='Row']"), output.locator(".widget-label").last
+    expect(cells).to_have_count(30)
+    cells.nth(2).click()  # a stone falls from the top row to the bottom
+    expect(cells.nth(26)).to_have_text("●")
+    for turn in range(1, 16):
+        expect(cells.filter(has_text="●")).to_have_count(turn)
+        expect(cells.filter(has_text="■")).to_have_count(turn)
+        expect(status).not_to_contain_text("thinking")
+        if status.inner_text() != "Your move.":
+            break
+        cells.nth([text.strip() for text in cells.all_inner_texts()].index("")).click()
+    expect(status).to_have_text("The agent wins.")
+    shot(page, "connect-four")
+    output.get_by_role("button", name="New game").click()
+    expect(cells.filter(has_text=re.compile("[●■]"))).to_have_count(0)
+    expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+
+
 def reopen(lab, page):
     """Save the notebook, shut its kernel down, and load it again."""
     with page.expect_response(lambda answer: answer.request.method == "PUT" and "/contents/04_" in answer.url):

@@ -11,7 +11,7 @@ from helpers import close, recorded, same, small, snapshot, tasks_of
 
 import rlbook as rl
 
-KINDS = [rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC]
+KINDS = [rl.DQN, rl.QRDQN, rl.IQL, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC]
 
 
 class Thermostat(gym.Env):
@@ -99,3 +99,15 @@ def test_refusals_change_nothing():
     assert same(snapshot(agent), before)
     with pytest.raises(ValueError, match="an agent that replays transitions"):
         rl.fit(rl.PPO(env), episodes, 1)
+
+
+def test_going_on_in_an_env_keeps_the_datasets_statistics(tmp_path):
+    env = rl.make("Pendulum-v1", 4)
+    agent = rl.IQL(env, seed=0, warmup=0, batch_size=2000, hidden=(4,))
+    rl.fit(agent, rl.demonstrate(rl.RandomAgent(env, seed=0), env, 8, seed=0), 1, progress=False)
+    rl.save(agent, tmp_path / "agent")
+    for each in (agent, rl.load(tmp_path / "agent")):
+        rl.train(each, env, 4, progress=False)
+        assert each.obs_moments.count == 1604
+        rl.train(each, rl.make("Pendulum-v1", 4, g=3.0), 4, progress=False)
+        assert each.obs_moments.count == 1004

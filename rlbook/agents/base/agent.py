@@ -19,6 +19,7 @@ from rlbook.history import History, Metrics
 from rlbook.nets import Adam
 from rlbook.nets.modes import eval_mode
 from rlbook.normalizers import RunningMoments
+from rlbook.runner import Runner
 from rlbook.schedules import Scheduled, value_at
 from rlbook.state import construction
 from rlbook.state.tensors import adams_of
@@ -42,7 +43,7 @@ class Agent(nn.Module):
     options_type: ClassVar[type[Options]] = Options
     """The dataclass of its options, which the constructor's keywords fill."""
     actions: ClassVar[refusals.Actions] = "any"
-    """The action spaces that it can handle: "any", "discrete" or "bounded"."""
+    """Which actions it can take: "any", "discrete", "bounded" or "discrete or bounded"."""
     whole_episodes: ClassVar[bool] = False
     """If True, `update` gets complete episodes, end to end in one column."""
     off_policy: ClassVar[bool] = False
@@ -56,7 +57,7 @@ class Agent(nn.Module):
     _UNSAVED = (
         *("options", "spaces", "device", "history"),
         *("_memory", "_uncounted", "_task", "_as_built", "_arguments"),
-        *("_call", "_edition", "_by_edition"),
+        *("_call", "_edition", "_by_edition", "_hindsight"),
     )
     _as_built: dict[str, Any]  # these are set by `construction`
     _arguments: dict[str, str]
@@ -149,9 +150,15 @@ class Agent(nn.Module):
         if self.device.type != "cpu":
             batch = batch.map(lambda tensor: tensor.to(self.device))
         metrics = self.update(batch)
-        if self.obs_moments is not None:
-            self.obs_moments.update(self.spaces.plain_features(batch.obs))
+        self._count_inputs(batch.obs)
         return metrics
+
+    def _count_inputs(self, obs: Tree) -> None:
+        if self.obs_moments is not None:
+            self.obs_moments.update(self.spaces.plain_features(obs))
+
+    def _meet(self, runner: Runner) -> None:
+        """`rl.train` calls this with each new runner, whose env a loaded agent has not yet seen."""
 
     def warmup_left(self) -> int:
         """How many more transitions it needs before it starts to learn."""

@@ -100,15 +100,16 @@ def for_copies(horizon: int, copies: int) -> Any:
     return Depends(f"{horizon} × max({copies} // copies, 1)", choose)
 
 
-def unless(option: str, then: object, usual: object) -> Any:
+def unless(option: str | tuple[str, ...], then: object, usual: object) -> Any:
     """A default that is `then` where the caller has set `option`, which `usual` would not suit."""
+    names = (option,) if isinstance(option, str) else option
 
     def choose(setting: Setting) -> object:
-        if setting.given.get(option) is not None:
+        if any(setting.given.get(name) not in (None, 0) for name in names):
             return then
         return _chosen(usual, setting)
 
-    return Depends(f"{usual}; {then} with {option}", choose)
+    return Depends(f"{usual}; {then} with {' or '.join(names)}", choose)
 
 
 def widths(usual: tuple[int, ...]) -> Any:

@@ -9,19 +9,28 @@ from torch import Tensor
 
 from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.defaults import unless
 from rlbook.batch import Batch
 from rlbook.envs import Env, Spaces
+from rlbook.envs.goals import ACHIEVED, DESIRED, Goals, require_goals
 from rlbook.history import Metrics
 from rlbook.nets import Critics, TorsoMLP
 from rlbook.nets.mlp import Activation
 from rlbook.nets.torsos import TorsoChoice
 from rlbook.normalizers import RewardSize
 from rlbook.replay import PrioritizedReplay, Replay, Transitions
+from rlbook.replay.hindsight import Hindsight
 from rlbook.rewards.registry import StreamChoices
 from rlbook.rewards.relabel import Relabeller
 from rlbook.rules import Count, CountOrZero, Fraction, Positive, Widths
+from rlbook.runner import Runner
 from rlbook.schedules import Linear, Scheduled
 from rlbook.trees import Tree, tree_map
+
+
+def several_steps(usual: int) -> Any:
+    """A default for `n_step`. Rewards that are worked out as a sample is drawn need one step."""
+    return unless(("rewards", "hindsight"), 1, usual)
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -59,8 +68,11 @@ class OffPolicyOptions(AdamOptions):
     """Prioritised replay's α: 0 is uniform."""
     importance_exponent: Annotated[Scheduled, Fraction] = Linear(0.4, 1.0, 100_000)
     """Prioritised replay's β: 1 makes up fully for how a sample was drawn."""
+    hindsight: Annotated[int, CountOrZero] = 0
+    """Relabelled goals for each real one, in an env with goals and a method `compute_reward`."""
     normalize_obs: bool = True
-    scale_reward: bool = True
+    # Real rewards may be all but absent, and so say nothing of the size of relabelled ones.
+    scale_reward: bool = unless("hindsight", False, True)
     """Divide rewards by their root mean square so far. They are never shifted."""
     rewards: StreamChoices | None = None
     """Reward streams by name, beside the env's reward or in its place."""
@@ -110,6 +122,17 @@ class OffPolicyAgent(Agent):
                 self.rewards = Relabeller(o.rewards, self.spaces)
             self.options = replace(o, rewards={**o.rewards, **self.rewards.named})
 
+        self._hindsight: Hindsight | None = None  # a loaded agent has none until it meets an env
+        if o.hindsight:
+            require_goals(self.spaces)
+            if self.replay.n_step > 1:
+                raise ValueError(
+                    "hindsight needs n_step=1. The steps that followed were taken for another "
+                    "goal, so they say little of what the policy would do for the new one."
+                )
+            if not isinstance(env, Spaces):
+                self._hindsight = Hindsight(Goals(env), o.hindsight)
+
     def make_replay(self) -> Replay:
         """The replay that a new agent starts with."""
         o = self.options
@@ -129,6 +152,8 @@ class OffPolicyAgent(Agent):
 
     def store(self, batch: Batch) -> None:
         """Add a rollout to the replay, as the env gave it, and its rewards to their scale."""
+        if self.options.hindsight:
+            self._present_hindsight().require_same_rewards(batch)
         self.replay.add(batch)
 
         # This list usually has just the one item. But when `rl.train` undoes a failed update, the
@@ -142,7 +167,10 @@ class OffPolicyAgent(Agent):
         """Take gradient steps on samples from the replay, and return the last one's metrics."""
         metrics: Metrics = {}
         for _ in range(gradient_steps):
-            metrics = self.gradient_step(self._prepared(self.sample()))
+            sample = self.sample()
+            if self.options.hindsight:
+                sample = self._present_hindsight().relabel(sample, self.replay, self.rng)
+            metrics = self.gradient_step(self._prepared(sample))
         if self.rewards is not None:
             # The streams learn from the replay too, so that their rewards hold for old rows.
             sample = self._on_device(self.replay.sample(self.options.batch_size, self.rng))
@@ -201,6 +229,24 @@ class OffPolicyAgent(Agent):
     def in_reward_units(self, value: Tensor) -> Tensor:
         """A critic's output with the reward scale undone."""
         return value.detach() * self.scaler.scale
+
+    def _meet(self, runner: Runner) -> None:
+        if self.options.hindsight:
+            self._hindsight = Hindsight(Goals(runner.env), self.options.hindsight)
+            runner.keeps_infos = True  # compute_reward may read them
+
+    def _present_hindsight(self) -> Hindsight:
+        if self._hindsight is None:
+            raise ValueError(
+                "hindsight needs the env's compute_reward, and a checkpoint holds no code. "
+                "Build an agent for the env, and call rl.load(path, into=it)."
+            )
+        return self._hindsight
+
+    def _count_inputs(self, obs: Tree) -> None:
+        super()._count_inputs(obs)
+        if self.options.hindsight:  # or new goals could lie far outside the range of the real ones
+            super()._count_inputs(obs | {DESIRED: obs[ACHIEVED]})
 
     def _prepared(self, sample: Transitions) -> Transitions:
         """A sample as the networks take it. Old rows get the present scales."""

@@ -12,7 +12,7 @@ from rlbook.envs import Spaces
 from rlbook.envs.checked import can_hold
 from rlbook.trees import Path, Tree, leaf_at, spell
 
-Actions = Literal["any", "discrete", "bounded"]
+Actions = Literal["any", "discrete", "bounded", "discrete or bounded"]
 
 # These options share their name with the attribute that is built from them.
 ALSO_ATTRIBUTES = ("device", "model", "rewards")
@@ -28,6 +28,8 @@ def require_actions(owner: str, actions: Actions, spaces: Spaces) -> None:
         needed = "Discrete actions"
     elif actions == "bounded" and not spaces.bounded:
         needed = "Box actions with finite bounds"
+    elif not (spaces.discrete or spaces.bounded):
+        needed = "Discrete actions, or Box actions with finite bounds"
     else:
         return
     raise ValueError(

@@ -26,6 +26,8 @@ TASKS = {
     "Reacher": "reacher",
     "Lane": "lane",
     "Autoscaling": "autoscaling",
+    "Slalom": "slalom",
+    "BitFlip": "bit_flip",
 }
 
 for _name, _module in TASKS.items():
