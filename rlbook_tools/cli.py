@@ -104,7 +104,7 @@ def _handout_arguments(command: argparse.ArgumentParser) -> None:
         "chapters",
         nargs="*",
         metavar="NN",
-        help="chapters, P1 to P4, T1 to T6, or your own FILE.py; default: chapters and projects",
+        help="chapters, P1 to P4, T1 to T7, or your own FILE.py; default: chapters and projects",
     )
     add("--out", type=Path, required=True, metavar="DIR_OR_ZIP", help="where to write them")
     add("--install", metavar="SOURCE", help="where pip gets rlbook on a hosted service, as git+URL")
@@ -118,7 +118,7 @@ def _grade_arguments(command: argparse.ArgumentParser) -> None:
         required=True,
         action="append",
         metavar="NN",
-        help="or T1 to T6, or a private one; may be repeated",
+        help="or T1 to T7, or a private one; may be repeated",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="for marks and feedback")
     add(

@@ -254,8 +254,9 @@ rl.course.diagram("00_map")
 # the env, but is harder to keep stable.
 #
 # **Model-based** methods have or learn a model of what the env will do, and use it to think ahead.
-# **Imitation learning** needs no reward, and learns from an expert's demonstrations. A
-# **language model** is a policy too, and is tuned by policy gradients and their relatives.
+# **Imitation learning** needs no reward, and learns from an expert's demonstrations. *Offline RL*
+# has rewards, but only a fixed dataset. A **language model** is a policy too, and is tuned by
+# policy gradients and their relatives.
 #
 # ## The chapters
 #
@@ -294,6 +295,12 @@ rl.course.diagram("00_map")
 # | [26 Adversarial models](26_adversarial_models.ipynb) | Where does a model fail? | a task gradient | 07, 10–12, 16, 21–23 |
 # | [27 Language models](27_language_models.ipynb) | Can a reward teach a language model? | RLOO, GRPO | 03, 06 |
 # | [28 Preferences](28_preferences.ipynb) | What if we can only compare answers? | RLHF, DPO | 04, 27 |
+# | [29 Offline RL](29_offline.ipynb) | Can it beat its data, with no env? | TD3+BC, CQL, IQL | 09, 21 |
+# | [30 Flow policies](30_flow_policies.ipynb) | What if the expert has two good ways? | flow matching | 21 |
+# | [31 Distributional RL](31_distributional.ipynb) | How risky is an action? | C51, QR-DQN | 08 |
+# | [32 Goals](32_goals.ipynb) | Can it learn from its failures? | hindsight replay | 08, (10, 14) |
+# | [33 Search](33_search.ipynb) | Can it teach itself a game? | UCT, AlphaZero | 02, 21 |
+# | [34 Imagination](34_imagination.ipynb) | Can it learn inside its own model? | Dyna, MBPO, Dreamer | 10, 23, (24) |
 #
 # In four **projects**, the notebooks P1 to P4, you write a whole agent from a blank page: REINFORCE
 # after chapter 03, PPO after 06, DQN after 08, and SAC after 10.

@@ -54,7 +54,7 @@ def grid_values(
             _fill(ax, x, y, GOAL_COLOR if reward > 0 else TRAP_COLOR)
             _write(ax, x, y, f"{cell}\n{reward:+g}")
         else:
-            _write(ax, x, y + value_offset, f"{values[state]:.{decimals}f}")
+            _write(ax, x, y + value_offset, f"{values[state]:z.{decimals}f}")
             if cell == "S":
                 ax.text(x - 0.44, y - 0.42, "S", va="top", size=8, weight="bold")
             if probabilities is not None:

@@ -14,6 +14,7 @@ PARTS = {  # by their first chapter
     "16": "Structure",
     "21": "Imitation and models",
     "27": "Language models",
+    "29": "Further methods",
 }
 ANSWERS = "docs/transfer.md"  # for instructors alone
 GLOSSARY = "docs/glossary.md"

@@ -243,7 +243,7 @@ def test_the_reader_plays_connect_four_to_its_end_and_starts_again(lab, page):
         expect(status).not_to_contain_text("thinking")
         if status.inner_text() != "Your move.":
             break
-        cells.nth([text.strip() for text in cells.all_inner_texts()].index("")).click()
+        cells.nth([text.strip() for text in cells.all_inner_texts()].index("·")).click()
     expect(status).to_have_text("The agent wins.")
     shot(page, "connect-four")
     output.get_by_role("button", name="New game").click()
