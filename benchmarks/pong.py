@@ -2,7 +2,7 @@
 
     pip install -e ".[atari]" stable-baselines3
     python benchmarks/pong.py speed [AGENT ...]
-    python benchmarks/pong.py train AGENT [--minutes M] [--seed S] [--save PATH]
+    python benchmarks/pong.py train AGENT [--minutes M] [--seed S] [--eager] [--save PATH]
 
 speed  steps a second beside Stable-Baselines3, with the same env, network, batches and gradient steps. After a turn
        for compiling and the warm-up, they take turns at training on. Each figure is the median of three.
@@ -110,10 +110,10 @@ class Progress:
             print(f"{self.seconds:4.0f} s {agent.steps:>10,} steps: {self.score:5.1f}", flush=True)
 
 
-def train(name: str, device: str, minutes: float, seed: int, save: Path | None) -> None:
+def train(name: str, device: str, minutes: float, seed: int, eager: bool, save: Path | None) -> None:
     progress = Progress()
     env = pong()
-    agent = getattr(rl, name)(env, seed=seed, device=device, compile=True, **OPTIONS[name])
+    agent = getattr(rl, name)(env, seed=seed, device=device, compile=not eager, **OPTIONS[name])
 
     def is_done(_: rl.Agent) -> bool:
         progress(agent)
@@ -135,6 +135,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--eager", action="store_true", help="train without compile=True")
     parser.add_argument("--save", type=Path)
     arguments = parser.parse_args()
     if set(arguments.agents) - set(OPTIONS) or (arguments.part == "train" and len(arguments.agents) != 1):
@@ -147,7 +148,7 @@ def main() -> None:
     if arguments.part == "speed":
         speed(arguments.agents or list(OPTIONS), arguments.device)
     else:
-        train(*arguments.agents, arguments.device, arguments.minutes, arguments.seed, arguments.save)
+        train(*arguments.agents, arguments.device, arguments.minutes, arguments.seed, arguments.eager, arguments.save)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import pkgutil
 import re
 import sys
 from functools import cache
@@ -69,7 +70,7 @@ def docstring(source):
 def modules():
     """The public modules by name. Of the tasks' modules, those are public that have an `__all__`."""
     found = {"rl": rl} | {f"rl.{name}": x for name in rl.__all__ if inspect.ismodule(x := getattr(rl, name))}
-    for name in sorted(rl.envs.tasks.TASKS.values()):
+    for name in sorted(x.name for x in pkgutil.iter_modules(rl.envs.tasks.__path__)):
         module = importlib.import_module(f"rlbook.envs.tasks.{name}")
         if hasattr(module, "__all__"):
             found[f"rl.envs.tasks.{name}"] = module

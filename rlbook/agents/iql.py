@@ -127,7 +127,12 @@ class IQL(OffPolicyAgent):
 
         It means nothing for an action unlike those in the data.
         """
-        actions = [] if self.spaces.discrete else [self.encode_action(action)]
+        if self.spaces.discrete != (action is None):
+            raise ValueError(
+                "Call q(obs) for discrete actions, which gives the Q of each, and q(obs, action) "
+                f"for continuous ones. This agent's are {self.spaces.action}."
+            )
+        actions = [] if action is None else [self.encode_action(action)]
         return self.in_reward_units(self.critics(self.encode(obs), *actions).amin(0))
 
     @in_eval_mode

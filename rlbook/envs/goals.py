@@ -27,11 +27,16 @@ def require_goals(spaces: Spaces) -> None:
         )
     achieved = space[ACHIEVED]
     desired = space[DESIRED]
-    if achieved.shape is None or (type(achieved), achieved.shape) != (type(desired), desired.shape):
+    if achieved.shape is None or _form(achieved) != _form(desired):
         raise ValueError(
             f"hindsight puts {ACHIEVED} in the place of {DESIRED}, so they must be arrays of one "
             f"kind and shape. They are {achieved} and {desired}."
         )
+
+
+def _form(goal: gym.Space) -> tuple:
+    """Whole numbers differ from floats here, since a float in their place would be rounded."""
+    return type(goal), goal.shape, np.dtype(goal.dtype).kind == "f"
 
 
 class Goals:

@@ -182,7 +182,11 @@ def test_what_hindsight_cannot_do_is_refused():
     class Unlike(Walk):
         observation_space = Dict(achieved_goal=Box(0, 1, (2,)), desired_goal=Box(0, 1, (3,)))
 
+    class Rounded(Walk):
+        observation_space = Dict(achieved_goal=Box(0, 9, (2,)), desired_goal=Box(0, 9, (2,), int))
+
     for env, options, message in (
+        (Rounded(), {}, "one kind and shape"),
         (rl.make("CartPole-v1"), {}, "needs a Dict observation"),
         (Silent(), {}, "Silent has none"),
         (Unlike(), {}, "one kind and shape"),

@@ -116,3 +116,10 @@ def test_data_that_cannot_be_used_leaves_no_folder(config, tmp_path, overrides, 
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         rl.run(config, overrides, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("task", "action"), [("CartPole-v1", torch.tensor([0])), ("Pendulum-v1", None)])
+def test_iql_takes_an_action_for_q_only_where_actions_are_continuous(task, action):
+    env = rl.make(task)
+    with pytest.raises(ValueError, match="for discrete actions"):
+        rl.IQL(env).q(torch.as_tensor(env.reset(seed=0)[0]), action)

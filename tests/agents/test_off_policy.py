@@ -55,7 +55,8 @@ def test_td_target_is_called_once_per_gradient_step(kind, n, given, right):
     calls = []
     options = {"horizon": 4, "warmup": 0, "gradient_steps": given, "gradient_period": 1}
     trained(kind, n=n, steps=8 * n, td_target=spy(calls), **options)
-    assert len(calls) == right and all(x.shape == (8,) and not x.requires_grad for call in calls for x in call)
+    assert len(calls) == right and all(len(x) == 8 and not x.requires_grad for call in calls for x in call)
+    assert {x.ndim for call in calls for x in call} == {2 if kind is rl.QRDQN else 1}
 
 
 @pytest.mark.parametrize("kind", OFF_POLICY)
@@ -78,7 +79,7 @@ def test_the_warm_up_covers_the_actions_evenly(kind):
 
 @pytest.mark.parametrize("kind", OFF_POLICY)
 def test_an_agent_loaded_without_its_replay_refills_it_first(kind, tmp_path):
-    agent, env = trained(kind, warmup=64, **{"target_period": 1000} if kind is rl.DQN else {})
+    agent, env = trained(kind, warmup=64, **{"target_period": 1000} if kind in (rl.DQN, rl.QRDQN) else {})
     assert len(reloaded(agent, tmp_path, replay=True).replay) == 64
     assert len(rl.load(tmp_path / "agent", replay=False).replay) == 0
     loaded = reloaded(agent, tmp_path)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 
 import nbformat
@@ -144,8 +145,9 @@ def from_the_future(path):
         path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), metadata))
         return
     text = path.read_text("utf-8")
-    (old,) = (x for x in ('"version": 1', "version = 1", "log_version,1") if x in text)
-    path.write_text(text.replace(old, f"{old[:-1]}99"), "utf-8")
+    text, count = re.subn(r'("version": |version = |log_version,)\d\b', r"\g<1>99", text)
+    assert count == 1
+    path.write_text(text, "utf-8")
 
 
 def resume(path):

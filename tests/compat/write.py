@@ -45,8 +45,10 @@ def recipes(episodes):
     plain = {name: (kind, PENDULUM if kind.actions == "bounded" else POLE, {}) for name, kind in AGENTS.items()}
     return plain | {
         "MPC": (rl.MPC, PENDULUM, {"plan_length": 3, "candidates": 8}),
+        "QRDQN": (rl.QRDQN, POLE, {"quantiles": 3}),
         "DQN-prioritized": (rl.DQN, POLE, {"prioritized": True, "dueling": True, "n_step": 3}),
         "DQN-frames": (rl.DQN, "rlbook/Snake-v0", {"torso": "dense", "hidden": (1,), "capacity": 16}),
+        "DQN-hindsight": (rl.DQN, "rlbook/BitFlip-v0", {"hindsight": 4}),
         "PPO-hook": (rl.PPO, PENDULUM, {"policy_loss": halved, "lr": rl.schedules.Linear(1e-3, 1e-4, 100)}),
         "PPO-gru-rnd": (rl.PPO, POLE, {"memory": "gru", "memory_size": 3, "rewards": {"rnd": tiny(rl.rewards.RND)}}),
         "A2C-lstm": (rl.A2C, POLE, {"memory": "lstm", "memory_size": 3, "shared": True}),

@@ -72,8 +72,13 @@ def test_the_example_config_builds_and_every_key_is_listed(tmp_path):
     assert not [key for key in rl.runs.config.KEYS if f"`{key}`" not in page and f"`.{key.split('.')[-1]}`" not in page]
 
 
+def test_the_example_of_hindsight_trains():
+    exec(example("agents.md", "python").replace("4_000", "1_200"), found := {"rl": rl})
+    assert "q" in found["agent"].history
+
+
 def test_the_example_agent_passes_its_probes():
-    exec(example("agents.md", "python"), found := {"rl": rl})
+    exec(example("agents.md", "python", 1), found := {"rl": rl})
     assert (report := rl.probe(lambda env: found["ActorCritic"](env, seed=0))).ok, report
 
 
@@ -86,7 +91,7 @@ def test_the_example_private_exercises_grade(tmp_path):
 
 
 def test_the_example_with_options_of_its_own_trains_and_refuses():
-    exec(example("agents.md", "python", 1), found := {"rl": rl})
+    exec(example("agents.md", "python", 2), found := {"rl": rl})
     env = rl.make("CartPole-v1", 2)
     history = rl.train(found["MarginDQN"](env, seed=0, warmup=8), env, 16, progress=False)
     assert len(history["value_loss"]) == 2

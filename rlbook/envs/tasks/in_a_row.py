@@ -11,6 +11,8 @@ import numpy as np
 from rlbook._utils.checks import whole_number
 from rlbook.envs.tasks import drawing
 
+__all__ = ["InARow"]
+
 Position = tuple[int, int]
 """The stones of the player to move, and those of the other. Each stone is a bit of the number."""
 

@@ -10,11 +10,16 @@ from PIL import Image, ImageDraw
 
 from rlbook.envs.tasks import drawing
 
+__all__ = ["ROCK", "SPEED", "STEPS", "Pilot", "blocked"]
+
 SECTIONS = 3
 SECTION = 8  # steps from one gate to the next
 STEPS = SECTIONS * SECTION
-SPEED = 0.2  # how far an action of 1 moves the boat across
-ROCK = 0.55  # half of a rock's width
+"""The length of a whole run."""
+SPEED = 0.2
+"""How far an action of 1 moves the boat across."""
+ROCK = 0.55
+"""Half of a rock's width."""
 GATE = 0.25  # half of a gate's width
 BANK = 1.0
 
