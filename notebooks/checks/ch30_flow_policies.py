@@ -13,8 +13,8 @@ Velocity = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def toy_velocity(obs: Tensor, point: Tensor, time: Tensor) -> Tensor:
-    """The observation's first entry, minus the point, plus twice the time."""
-    return obs[:, :1] - point + 2 * time
+    """The observation's first entry, minus half the point, plus twice the time."""
+    return obs[:, :1] - point / 2 + 2 * time
 
 
 def flow_loss(
