@@ -42,9 +42,9 @@ def _merged(old: Moments, new: Moments) -> Moments:
     total = old.samples + new.samples
     share = new.samples / total
     shift = new.mean - old.mean
-    within = (1 - share) * old.var + share * new.var
-    between = share * (1 - share) * shift.square()
-    return Moments(total, old.mean + share * shift, within + between)
+    within = old.var.lerp(new.var, share)  # the two variances, weighted by their shares
+    var = within.addcmul(shift, shift, value=share * (1 - share))  # + share (1 − share) shift²
+    return Moments(total, old.mean.lerp(new.mean, share), var)
 
 
 class RunningMoments(nn.Module):
@@ -70,8 +70,8 @@ class RunningMoments(nn.Module):
         self.register_buffer("padding", EPSILON * self.var)
 
     def forward(self, x: Tensor) -> Tensor:
-        standardized = (x - self.mean) * (self.var + self.padding).rsqrt()
-        return standardized.clamp(-LIMIT, LIMIT).float()
+        standardized = (x - self.mean) * (self.var + self.padding).rsqrt_()
+        return standardized.float().clamp(-LIMIT, LIMIT)
 
     def update(self, x: Tensor) -> None:
         """Add samples [..., *shape]."""
@@ -92,11 +92,10 @@ class RunningMoments(nn.Module):
 
         unit = self.unit
         rounding = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-        noise = torch.add(
-            CONSTANT_SHARE * unit, moments.mean.abs(), alpha=CONSTANT_ROUNDINGS * rounding
-        )
-        is_constant = moments.var.sqrt() < noise
-        self.padding.copy_(torch.where(is_constant, unit.square(), EPSILON))
+        noise = moments.mean.abs().mul_(CONSTANT_ROUNDINGS * rounding)
+        noise.add_(unit, alpha=CONSTANT_SHARE)
+        varies = moments.var.sqrt() >= noise
+        torch.mul(unit, unit, out=self.padding).masked_fill_(varies, EPSILON)
 
 
 class ReturnStatistics(NamedTuple):

@@ -224,21 +224,26 @@ class Replay(Store):
             stored = self.arrays.get(f"next_{name}")
             if stored is None or stored.shape[1:] != rows[name].shape[2:]:
                 return np.zeros(copies, bool)  # `_append` refuses such rows, and says why
-            equal = stored[previous % self.slots] == rows[name][0]
-            meets &= equal.reshape(copies, -1).all(1)
+            differs = stored.take(previous % self.slots, 0) != rows[name][0]
+            if np.count_nonzero(differs):  # quicker than any()
+                meets &= ~differs.reshape(copies, -1).any(1)
         return meets
 
     def _places(self, continues: np.ndarray, previous: np.ndarray) -> Arrays:
         """The episode and the step of each new row, [T, B]."""
+        time = np.arange(len(continues), dtype=np.int32)[:, None]
         old_episode = old_step = np.zeros(len(previous), np.int32)
-        if continues[0].any():
-            old_episode = self.arrays["episode"][previous % self.slots]
-            old_step = self.arrays["step"][previous % self.slots]
+        if np.count_nonzero(continues[0]):
+            slots = previous % self.slots
+            old_episode = self.arrays["episode"][slots]
+            old_step = self.arrays["step"][slots]
+        if np.count_nonzero(continues) == continues.size:  # the usual case: no episode begins
+            return {"episode": old_episode[None].repeat(len(time), 0), "step": old_step + 1 + time}
+
         number = self._episodes - 1 + (~continues).cumsum().reshape(continues.shape)
         self._episodes = int(number[-1, -1]) + 1
 
         # Numbers and start times only grow, so a running maximum carries the latest down a column.
-        time = np.arange(len(continues))[:, None]
         episode = np.maximum.accumulate(np.where(continues, old_episode, number))
         start = np.maximum.accumulate(np.where(continues, -1 - old_step, time))
         return {"episode": episode.astype(np.int32), "step": (time - start).astype(np.int32)}
