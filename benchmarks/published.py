@@ -36,8 +36,10 @@ def settings(source: Path) -> dict[str, Any]:
         agent = config.agent(env)
     options = {key: getattr(agent.options, key) for key in config.under("agent.") if key != "name"}
     task = {"env": config["env.id"], "n": config["env.n"], "steps": config["steps"]}
-    if limit := config.under("env.").get("max_episode_steps"):
-        task["env_options"] = {"max_episode_steps": limit}
+    given = config.under("env.")
+    env_options = {key: given[key] for key in ("max_episode_steps", "backend") if given.get(key, "sync") != "sync"}
+    if env_options:
+        task["env_options"] = env_options
     return task | {"agent": type(agent), "options": options}
 
 

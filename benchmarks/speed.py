@@ -8,6 +8,7 @@ steps    steps a second, and peak memory. After a turn that pays for compiling a
 compiled rlbook with its normalisers on, eager and with compile=True, beside Stable-Baselines3 with none.
 batched  the same for PPO on more copies and on gymnasium's batched env, beside the peers on 8 separate copies.
 cold     seconds from starting Python to a solved task, less the evaluations that look for it. A seed for each repeat.
+         A peer is given up after two minutes, or four times rlbook's median if that is longer, and shows as inf.
 study    eight seeds on two cores, against running them in turn.
 
 Each figure is a median, with its range. Run nothing else meanwhile.
@@ -24,8 +25,9 @@ from importlib.metadata import PackageNotFoundError, version
 from statistics import median
 
 from peers import BASELINE, MODULES, OURS, Case
-from peers.cases import BATCHED, COLD, STEPS
+from peers.cases import BATCHED, STEPS
 from peers.processes import Process
+from peers.solving import TASKS
 
 PACKAGES = ("torch", "gymnasium", "stable-baselines3", "sb3-contrib", "sbx-rl", "rejax", "jax")
 STUDY = """
@@ -106,25 +108,29 @@ def batched(only: str, repeats: int = 7) -> None:
         row(name, f"{median(each):,.0f}", over_baseline(speeds, name))
 
 
-def solve(library: str, case: Case, goal: float, limit: int, seed: int) -> tuple[float, float]:
-    """The seconds and the steps that it took. Both are infinite if it never got there."""
+def solve(library: str, case: Case, limit: int, goal: float, seed: int, patience: float) -> tuple[float, float]:
+    """The seconds and the steps that it took. Both are infinite if it ran out of either first."""
     with Process(library, case, seed) as process:
         seconds = process.ready
-        for taken in range(case.steps, limit + 1, case.steps):
+        for taken in range(case.steps, limit + case.steps, case.steps):
             seconds += process.turn()
             if process.score() >= goal:
                 return seconds, taken
+            if seconds > patience:
+                break
     return math.inf, math.inf
 
 
 def cold(only: str, repeats: int = 3) -> None:
-    header("Task", "Library", "Seconds", "Steps")
-    for name, task in COLD.items():
-        if only in name:
-            runs = [{library: solve(library, *task, seed) for library in MODULES} for seed in range(repeats)]
-            for library in MODULES:
-                seconds, taken = zip(*(run[library] for run in runs), strict=True)
-                row(name, library, spread(seconds, ".1f"), spread(taken, ",.0f"))
+    header("Task", "Library", "Agent", "Seconds", "Steps")
+    for name, task in TASKS.items():
+        patience = math.inf
+        for library, case, limit in task.entries if only in name else []:
+            runs = [solve(library, case, limit, task.goal, seed, patience) for seed in range(repeats)]
+            seconds, taken = zip(*runs, strict=True)
+            row(name, library, case.agent, spread(seconds, ".1f"), spread(taken, ",.0f"))
+            if library == OURS:
+                patience = max(120, 4 * median(seconds))
 
 
 def study(only: str, repeats: int = 3) -> None:

@@ -1,8 +1,9 @@
 """Trains every agent afresh on the task of its learning threshold, and leaves the stored studies as they are.
 
-    python benchmarks/thresholds.py [NAME ...] [--seeds N]
+    python benchmarks/thresholds.py [NAME ...] [--seeds N] [--compile]
 
 The settings and targets are those of the studies in data/. It fails if any seed, counting from 0, misses its target.
+--compile trains with compile=True, and leaves out the agents that lack that option.
 """
 
 import argparse
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(STUDIES):
         parser.error(f"There is no threshold {', '.join(unknown)}. Choose from {', '.join(STUDIES)}.")
@@ -40,6 +42,10 @@ def main() -> None:
         recipe = recipes(name[:2])[name] | {"seeds": arguments.seeds}
         if arms := STUDIES[name]:
             recipe |= {key: {arm: recipe[key][arm] for arm in arms} for key in ("arms", "floors")}
+        if arguments.compile:
+            if "compile" not in recipe["agent"].options_type.__dataclass_fields__:
+                continue
+            recipe["options"] = recipe.get("options", {}) | {"compile": True}
         study = rl.study(**recipe, jobs=arguments.jobs, progress=False)
         for arm, target in study.floors.items():
             scores = study.scores(arm)

@@ -6,6 +6,13 @@ OURS, BASELINE = "rlbook", "Stable-Baselines3"
 MODULES = {OURS: "ours", BASELINE: "stable_baselines", "SBX": "stable_baselines_jax", "rejax": "compiled"}
 
 
+class Falling(NamedTuple):
+    """A schedule that reaches 0 after `steps` transitions. One of rlbook's would make a peer import rlbook."""
+
+    start: float
+    steps: int
+
+
 class Case(NamedTuple):
     """`options` are in rlbook's names. One turn of training takes `steps` transitions."""
 
@@ -15,6 +22,7 @@ class Case(NamedTuple):
     steps: int
     options: dict[str, Any]
     native: bool = False  # rlbook steps gymnasium's batched form of the env
+    own: Any = None  # in place of `n` and `options`: the name of a tuned config of rlbook's, or rejax's keywords
 
     def runs_in(self, library: str) -> bool:
         in_jax = self.agent in ("PPO", "DQN", "TD3", "SAC") and "memory" not in self.options

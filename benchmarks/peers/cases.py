@@ -38,8 +38,3 @@ BATCHED = {
     for n in (8, 64)
     for native in (False, True)
 }
-# Each with the return that counts as solved, and the steps after which a run is given up.
-COLD = {
-    "PPO, CartPole": (ppo(8, 4096, 128, 10, 256, lr=1e-3), 475, 200_000),
-    "SAC, Pendulum": (off_policy("SAC", "Pendulum-v1", 500, initial_alpha=1.0), -200, 20_000),
-}

@@ -10,6 +10,8 @@ from peers import Case
 
 
 def keywords(case: Case) -> dict[str, Any]:
+    if case.own:
+        return {"env": case.env, **case.own}
     o = case.options
     shared = {"env": case.env, "learning_rate": o["lr"], "num_envs": case.n}
     if case.agent == "PPO":
@@ -51,6 +53,10 @@ class Learner:
 
 def greedy(algorithm: Any, state: Any, obs: Any) -> Any:
     """For PPO and SAC. Its own `make_act` samples, which would be the harder test."""
+    if algorithm.normalize_observations:
+        obs = algorithm.normalize_obs(state.obs_rms_state, obs)
     actor = algorithm.actor.bind(state.actor_ts.params)
     action = actor._action_dist(obs).mode()
-    return action if algorithm.discrete else actor.action_loc + actor.action_scale * jax.numpy.tanh(action)
+    if isinstance(algorithm, rejax.SAC):
+        return actor.action_loc + actor.action_scale * jax.numpy.tanh(action)
+    return action

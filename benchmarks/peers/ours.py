@@ -18,7 +18,13 @@ PLAIN = {  # what takes out of our defaults all that the peers lack
 
 class Learner:
     def __init__(self, case: Case, seed: int) -> None:
-        self.case, self.env = case, rl.make(case.env, case.n, backend="batched" if case.native else "sync")
+        self.case = case
+        if case.own:
+            config = rl.runs.Config(case.own, [f"seed={seed}"])
+            self.env = config.env()
+            self.agent = config.agent(self.env)
+            return
+        self.env = rl.make(case.env, case.n, backend="batched" if case.native else "sync")
         options = PLAIN.get(case.agent, {}) | case.options
         self.agent = getattr(rl, case.agent)(self.env, seed=seed, **options)
 

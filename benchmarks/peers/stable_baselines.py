@@ -1,5 +1,7 @@
 """A case in Stable-Baselines3, or in sb3-contrib for TRPO and recurrent PPO."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +12,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from peers import Case
+from peers import Case, Falling
 from peers.scoring import returns
 
 NAMES = {
@@ -27,7 +29,9 @@ NAMES = {
     "target_period": "target_update_interval",
 }
 POLICY_NAMES = {"orthogonal": "ortho_init", "initial_log_std": "log_std_init", "memory_size": "lstm_hidden_size"}
-FIXED = {"double": False, "error_clip": 1.0, "initial_alpha": 1.0}  # it has no option for these
+# It has no option for these, or only for other values of them.
+FIXED = {"double": False, "error_clip": 1.0, "initial_alpha": 1.0, "pessimism": 1, "target_kl": math.inf}
+FIXED |= {"layer_norm": False, "n_step": 1, "gradient_period": 1, "saturation_weight": 0}
 
 
 def keywords(case: Case) -> dict[str, Any]:
@@ -68,7 +72,17 @@ class Learner:
         obs, reward = (case.options.get(name, True) for name in ("normalize_obs", "scale_reward"))
         if obs or reward:
             self.env = VecNormalize(self.env, norm_obs=obs, norm_reward=reward, gamma=case.options.get("gamma", 0.99))
-        self.model = self.build(keywords(case) | {"env": self.env, "seed": seed, "device": "cpu"})
+        settings = {name: self._schedule(x) if isinstance(x, Falling) else x for name, x in keywords(case).items()}
+        self.model = self.build(settings | {"env": self.env, "seed": seed, "device": "cpu"})
+
+    def _schedule(self, line: Falling) -> Callable[[float], float]:
+        """By all the steps so far. The progress that it is given counts to the end of one turn."""
+
+        def value(_: float) -> float:
+            steps = self.model.num_timesteps if hasattr(self, "model") else 0
+            return line.start * max(1 - steps / line.steps, 0)
+
+        return value
 
     def build(self, settings: dict[str, Any]) -> Any:
         if self.case.agent != "TRPO" and "memory" not in self.case.options:

@@ -114,6 +114,7 @@ def _batched_atari(
         **rules.emulator | options,
     )
     single = {"name": name, "protocol": protocol} | options
+    single |= {"clip_reward": clip_reward, "life_loss": life_loss}
     single.pop("num_threads", None)
     return BatchedLearningAids(games, rules, Recipe(atari, single))
 

@@ -16,14 +16,14 @@ from rlbook.envs.workers import Workers
 
 Env = gym.Env | VectorEnv
 """The type of what agents and `rl.train` take: a gymnasium env or vector env."""
-Source = str | Callable[..., gym.Env]
+Source = str | EnvSpec | Callable[..., gym.Env]
 
 
 @dataclass
 class Recipe:
     """Builds one copy. Further keywords go to the env, which is how `play` asks for a rendering."""
 
-    source: Source | EnvSpec
+    source: Source
     options: dict[str, Any]
 
     def __call__(self, **more: Any) -> gym.Env:
@@ -47,15 +47,15 @@ def make(env: Source, n: int = 1, *, backend: str = "sync", **options: Any) -> V
     n = whole_number("n", n)
     if backend not in ("sync", "async", "batched"):
         raise ValueError(f"backend must be 'sync', 'async' or 'batched', not {backend!r}.")
-    if not isinstance(env, str) and not callable(env):
+    if not isinstance(env, str | EnvSpec) and not callable(env):
         raise ValueError(
             f"make needs an id, an Env class or a function that builds an env, not {env!r}. "
             "An env that is already built can go straight to an agent and to rl.train."
         )
-    if backend == "batched":
-        return _batched(env, n, options)
     # A worker process does not know the ids registered in a notebook, so it gets the whole entry.
     source = gym.registry.get(env, env) if isinstance(env, str) else env
+    if backend == "batched":
+        return _batched(source, n, options)
     recipes = [Recipe(source, options)] * n
     return InProcess(recipes) if backend == "sync" else Workers(recipes)
 
@@ -72,19 +72,18 @@ def can_make(env_id: str) -> bool:
 def _batched(env: Source, n: int, options: dict[str, Any]) -> VectorEnv:
     if hasattr(env, "batched"):
         return env.batched(n, **options)
-    spec = gym.registry.get(env) if isinstance(env, str) else None
-    if spec is None or spec.vector_entry_point is None:
-        name = env if isinstance(env, str) else name_of(env)
+    if not isinstance(env, EnvSpec) or env.vector_entry_point is None:
+        name = env if isinstance(env, str) else getattr(env, "id", name_of(env))
         raise ValueError(
             f"No batched form of {name} is known. CartPole-v1 has one, and so has rl.envs.atari. "
             "For others, use backend='sync' or 'async'."
         )
-    if spec.namespace == "ALE":
+    if env.namespace == "ALE":
         raise ValueError(
-            f"ale-py's batched {env} has other frames than the single one, and clips the score. "
-            f"Use rl.make(rl.envs.atari, {n}, backend='batched', name={env!r})."
+            f"ale-py's batched {env.id} has other frames than the single one, and clips the score. "
+            f"Use rl.make(rl.envs.atari, {n}, backend='batched', name={env.id!r})."
         )
-    return gym.make_vec(spec, n, vectorization_mode="vector_entry_point", **options)
+    return gym.make_vec(env, n, vectorization_mode="vector_entry_point", **options)
 
 
 def _from_registry(entry: str | EnvSpec, options: dict[str, Any]) -> gym.Env:

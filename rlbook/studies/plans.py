@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from rlbook._utils.checks import whole_number
 from rlbook.agents.base.agent import Agent
-from rlbook.envs.factory import Recipe, Source
+from rlbook.envs.factory import Source
 
 Plan = dict[str, Any]
 """All the keywords of an arm's runs. With an "env" they train an agent, or else call a function."""
@@ -102,9 +102,4 @@ def portable(plan: Plan) -> Plan:
     env = plan.get("env")
     if not isinstance(env, str) or env not in gym.registry:
         return plan
-    spec = gym.registry[env]
-
-    def make_env(**options: object) -> gym.Env:
-        return Recipe(spec, options)()
-
-    return plan | {"env": make_env}
+    return plan | {"env": gym.registry[env]}

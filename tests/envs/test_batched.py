@@ -27,6 +27,7 @@ def test_atari_gives_the_single_games_frames_rewards_lives_and_score():
     assert ours.obs[3:].equal(oracle.obs[3:])  # its first stacks are padded with black
     assert ours.reward.max() == 1 and np.isinf(ours.elapsed.numpy()).sum() >= 2
     assert runners[0].episodes[0].total == runners[1].episodes[0].total > ours.reward.sum()
+    assert runners[0].env.env_fns[0]().life_loss  # the one game that rl.play shows
     assert len(rl.play(lambda obs: 1, runners[0].env, max_steps=2).steps) >= 2
 
 

@@ -71,3 +71,18 @@ def test_a_stream_from_a_cell_can_be_built_in_a_worker():
         return {"score": Bonus(0.25).size}
 
     assert rl.study(experiment, seeds=2, jobs=2, progress=False).scores().tolist() == [0.25, 0.25]
+
+
+@pytest.mark.parametrize(("limit", "backend"), [(7, "sync"), (230, "sync"), (230, "async")])
+def test_a_time_limit_replaces_that_of_the_id_whether_shorter_or_longer(limit, backend):
+    options = {"max_episode_steps": limit, "backend": backend}
+    study = rl.study(
+        rl.RandomAgent, "MountainCar-v0", steps=1, seeds=1, episodes=1, env_options=options, progress=False
+    )
+    assert study.scores().tolist() == [-limit]
+
+
+def test_a_worker_can_build_the_batched_form_of_an_id():
+    options = {"max_episode_steps": 3, "backend": "batched"}
+    study = rl.study(rl.RandomAgent, "CartPole-v1", steps=1, seeds=2, jobs=2, env_options=options, progress=False)
+    assert study.scores().tolist() == [3, 3]
