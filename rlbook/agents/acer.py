@@ -13,6 +13,7 @@ from torch import Tensor
 from rlbook import estimators, losses, trust_region
 from rlbook.agents.base.adam_options import AdamOptions
 from rlbook.agents.base.agent import Agent
+from rlbook.agents.base.compiler import compilable
 from rlbook.agents.base.hooks import Equation, hook
 from rlbook.batch import Batch
 from rlbook.distributions import Categorical
@@ -67,6 +68,8 @@ class ACEROptions(AdamOptions):
     normalize_obs: bool = True
     scale_reward: bool = True
     """Divide rewards by the deviation of the discounted return. They are never shifted."""
+    compile: bool = False
+    """Compile each gradient step into one graph, which is quicker. It needs a C++ compiler."""
     retrace: Equation = hook(estimators.retrace)
     """What Q(s, a) should have been."""
     truncated_loss: Equation = hook(losses.truncated_loss, over_actions=True)
@@ -119,29 +122,35 @@ class ACER(Agent):
     def gradient_step(self, batch: Batch) -> Metrics:
         """Learn from segments [T, B], whose `extras["behavior"]` holds the μ that they acted by."""
         o = self.options
+        return self._descend(batch, self.now(o.lr), self.now(o.lam), self.now(o.entropy_weight))
+
+    @compilable
+    def _descend(self, batch: Batch, lr: float, lam: float, entropy_weight: float) -> Metrics:
+        """Step the actor and the critic, and move the average policy."""
+        o = self.options
         features = self.encode(batch.obs)
         policy = Categorical(self.actor(features))
         all_q = self.critic(features)
         probs = policy.probs + TINY
         q = _of_action(all_q, batch.action)
 
-        target, trace = self._target(batch, probs.detach(), q.detach(), self.now(o.lam))
+        target, trace = self._target(batch, probs.detach(), q.detach(), lam)
         value_loss = 0.5 * (q - target).square().mean()
 
         # The trust region acts on the gradient with respect to π itself, state by state. Only then
         # does it flow on into the network, as the gradient of step · π.
-        ascent = self._ascent(batch, probs, all_q, target, self.now(o.entropy_weight))
+        ascent = self._ascent(batch, probs, all_q, target, entropy_weight)
         with torch.no_grad():
             kl_gradient = -self.average_actor(features).softmax(-1) / probs  # ∇_π KL(average ‖ π)
         step = o.project_gradient(ascent, kl_gradient, o.max_kl_slope)
         loss = o.value_weight * value_loss - (step * probs).sum(-1).mean()
 
-        grad_norm = self.optimizer.minimize(loss, self.now(o.lr))
+        grad_norm = self.optimizer.minimize(loss, lr)
         self.average_actor.follow(o.tau)
         return {
-            "value_loss": value_loss,
-            "q": q.mean() * self.scaler.scale,
-            "entropy": policy.entropy().mean(),
+            "value_loss": value_loss.detach(),
+            "q": q.detach().mean() * self.scaler.scale,
+            "entropy": policy.entropy().detach().mean(),
             "trace": trace.mean(),
             "projected_fraction": (step != ascent).any(-1).float().mean(),
             "grad_norm": grad_norm,

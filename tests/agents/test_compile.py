@@ -36,6 +36,7 @@ CASES = {
     "TD3": (rl.TD3, PENDULUM, {"critic_lr": Linear(1e-3, 1e-2, 100)}),
     "SAC": (rl.SAC, PENDULUM, {}),
     "DiscreteSAC": (rl.DiscreteSAC, CARTPOLE, {}),
+    "ACER": (rl.ACER, CARTPOLE, {"lam": Linear(1, 0.5, 100), "max_kl_slope": 0.01}),
 }
 
 
@@ -69,7 +70,8 @@ def test_it_agrees_with_the_eager_step_and_schedules_need_no_new_graph(case, tra
     for agent in agents:
         run(agent, task, 128)
     agree(*agents)
-    assert counters["stats"]["unique_graphs"] - before == (2 if case == "TD3" else 1)  # with the actor, and without
+    # TD3 steps with the actor and without. ACER's new rollout has another shape than its samples.
+    assert counters["stats"]["unique_graphs"] - before == (2 if case in ("TD3", "ACER") else 1)
 
 
 def test_real_kernels_agree_and_the_bar_says_that_they_are_being_built(capsys):

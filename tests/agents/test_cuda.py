@@ -153,7 +153,7 @@ def test_a_study_runs_in_workers():
     assert list(study.scores(GPU)) == list(study.scores("cpu"))
 
 
-@pytest.mark.parametrize("kind", [rl.PPO, rl.A2C, rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC])
+@pytest.mark.parametrize("kind", [rl.PPO, rl.A2C, rl.DQN, rl.DDPG, rl.TD3, rl.SAC, rl.DiscreteSAC, rl.ACER])
 def test_a_compiled_step_is_a_cuda_graph_that_agrees(kind):
     from torch._dynamo.utils import counters
 
