@@ -43,7 +43,8 @@ def main() -> None:
         if arms := STUDIES[name]:
             recipe |= {key: {arm: recipe[key][arm] for arm in arms} for key in ("arms", "floors")}
         if arguments.compile:
-            if "compile" not in recipe["agent"].options_type.__dataclass_fields__:
+            options_type = getattr(recipe["agent"], "options_type", None)  # a plain function has none
+            if not hasattr(options_type, "compile"):
                 continue
             recipe["options"] = recipe.get("options", {}) | {"compile": True}
         study = rl.study(**recipe, jobs=arguments.jobs, progress=False)
