@@ -1,5 +1,6 @@
 """Private exercises: the example assignment from hand-out to feedback, and what must not leave with it."""
 
+import copy
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from mishaps import HEAD, RIGHT, graded, notebook, page, written
 
 from rlbook.course import book
+from rlbook.course.exercise import all_exercises, is_private
 from rlbook_tools import builder, handout
 from rlbook_tools.notebooks import generate, to_bytes
 
@@ -39,6 +41,10 @@ def test_the_example_is_handed_out_blank_and_marked(tmp_path):
     assert "They start at" in page(out, "right") and "no written analysis" in page(out, "wrong")
     assert "Keep λ under 1." in page(out, "right")
     assert not [name for name in rows if "derive the level" in page(out, name)]
+
+
+def test_none_of_the_books_own_checks_is_taken_for_a_private_one():
+    assert [name for name, x in all_exercises().items() if is_private(x, copy.copy(x))] == []
 
 
 SECRET = """

@@ -26,7 +26,8 @@ class Project(Exercise):
     budgets: Sequence[int]
     enough: int
     seconds: float = 300
-    cases: Cases = field(default=lambda rng: (), init=False)
+    # A plain default would be a method, which is a new object each time that it is read.
+    cases: Cases = field(default_factory=lambda: lambda rng: (), init=False)
 
     def add_cases(self, more: Cases) -> NoReturn:
         raise ValueError(
