@@ -70,7 +70,8 @@ def pytest_runtest_call(item):
 
 
 def pytest_sessionfinish(session, exitstatus):
-    if STAMP in session.config.stash and exitstatus == 0 and not hasattr(session.config, "workerinput"):
+    has_run_all = exitstatus == 0 and not session.config.getoption("collectonly")
+    if STAMP in session.config.stash and has_run_all and not hasattr(session.config, "workerinput"):
         shutil.rmtree(book.ROOT / ".full_cache", ignore_errors=True)
 
 

@@ -599,7 +599,7 @@ def going_on(agent, data, rounds=10, steps=2_000):
 
 
 # %% tags=["run"]
-sizes = chapter.size({}, quick={"rounds": 1, "steps": 40})
+sizes = chapter.size({}, quick={"rounds": 1, "steps": 540})
 curve, online = going_on(agents["IQL"], data, **sizes), rl.course.stored("29_online")
 ax = rl.plots.bands(online, "evaluation_return")
 yours = curve["evaluation_return"]

@@ -247,7 +247,7 @@ def success(agent, env, episodes=100, seed=0):
 
 
 # %% tags=["run"]
-STEPS, TESTS = chapter.size(24_000, quick=600), chapter.size(100, quick=2)
+STEPS, TESTS = chapter.size(24_000, quick=1_100), chapter.size(100, quick=2)
 agent, env = flipper(seed=7, steps=STEPS)
 plain, _ = flipper(seed=7, steps=STEPS, goals=0)
 runs = {"with hindsight": agent.history, "without": plain.history}
