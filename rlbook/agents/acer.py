@@ -172,7 +172,7 @@ class ACER(Agent):
     ) -> Tensor:
         """The direction [T, B, A] in which each state's probabilities should move."""
         o = self.options
-        pi = probs.detach().requires_grad_()
+        pi = probs.clone().requires_grad_()  # the gradient is taken here, and goes no further back
         behavior = batch.extras["behavior"]
         loss = o.truncated_loss(pi, behavior, batch.action, all_q.detach(), target, o.truncation)
         loss = loss + entropy_weight * (pi * pi.log()).sum(-1)

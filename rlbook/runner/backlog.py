@@ -32,7 +32,9 @@ class Backlog:
 
     def add(self, row: Row) -> None:
         assert row.idle is not None
-        row.reset_obs = row.reset_obs.copy()  # a later row writes into it
+        ended = row.terminated | row.truncated
+        if np.count_nonzero(ended):
+            row.reset_obs = row.reset_obs.copy()  # a later row writes into it
         entry = Entry(self._time, row)
         self._time += 1
         for copy, queue in enumerate(self.queues):
@@ -40,7 +42,7 @@ class Backlog:
                 queue.append(entry)
             elif queue:
                 queue[-1].row.reset_obs[copy] = row.next_obs[copy]
-        self._is_resetting = row.terminated | row.truncated
+        self._is_resetting = ended
 
     def ready(self) -> int:
         """How many finished rows every copy has."""
@@ -59,14 +61,20 @@ class Backlog:
     def take(self, horizon: int, stack: Callable[[list[Row]], Batch]) -> Batch:
         """The oldest `horizon` rows of each copy."""
         taken = [[queue.popleft() for queue in self.queues] for _ in range(horizon)]
-
-        # Stack each row once, and then pick for every copy the times that are its own.
         row_at = {entry.time: entry.row for entries in taken for entry in entries}
         times = sorted(row_at)
-        place_of = {time: place for place, time in enumerate(times)}
-        places = torch.tensor([[place_of[entry.time] for entry in entries] for entries in taken])
-        copies = torch.arange(len(self.queues))
-        batch = stack([row_at[time] for time in times]).map(lambda x: x[places, copies])
+        rows = [row_at[time] for time in times]
+
+        if len(rows) == horizon:  # the copies are in step, so no image need be copied again
+            batch = stack(rows)
+        else:
+            # A copy's last row may end an episode where the newest does not, so keep `reset_obs`.
+            rows[-1] = replace(rows[-1], reset_obs=rows[-1].reset_obs.copy())
+            # Stack each row once, and then pick for every copy the times that are its own.
+            place_of = {time: place for place, time in enumerate(times)}
+            places = torch.tensor([[place_of[x.time] for x in entries] for entries in taken])
+            copies = torch.arange(len(self.queues))
+            batch = stack(rows).map(lambda x: x[places, copies])
 
         if batch.memory is None:  # a model would clear its memory at `first`; the policy did not
             batch.first[0] |= torch.from_numpy(self._has_gap)
