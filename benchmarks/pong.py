@@ -9,7 +9,7 @@ speed  steps a second beside Stable-Baselines3, with the same env, network, batc
 train  until the last 20 games average 19, or the time is up. Then 32 greedy games. --save stores the network's
        weights in half precision.
 
-It has been run only briefly, with --device cpu, so its settings are not known to win.
+Its settings are not known to win: docs/results.md has how far they have been run.
 """
 
 import argparse

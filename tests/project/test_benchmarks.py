@@ -35,6 +35,19 @@ def test_stable_baselines_gets_the_same_networks_and_gradient_steps(name, steps)
     assert sizes[0] == sizes[1] + (name == "SAC")  # its α is no part of its policy
 
 
+def test_a_cold_start_gives_each_library_its_own_settings():
+    from peers import OURS, solving, stable_baselines
+
+    for task in solving.TASKS.values():
+        library, case, limit = task.entries[0]  # first, since its time sets how long the others may take
+        config = rl.runs.Config(case.own)
+        assert (library, case.agent, case.env, limit) == (OURS, config["agent.name"], config["env.id"], config["steps"])
+
+    peer = stable_baselines.Learner(solving.TASKS["CartPole"].entries[1][1], 0).model
+    peer.num_timesteps = 25_000  # its schedules run on from turn to turn
+    assert [peer.lr_schedule(1), peer.clip_range(1)] == pytest.approx([7.5e-4, 0.15])
+
+
 def test_the_shared_evaluation_counts_each_copys_first_episode_alone():
     from peers.scoring import returns
 
