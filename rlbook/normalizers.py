@@ -42,9 +42,9 @@ def _merged(old: Moments, new: Moments) -> Moments:
     total = old.samples + new.samples
     share = new.samples / total
     shift = new.mean - old.mean
-    within = old.var.lerp(new.var, share)  # the two variances, weighted by their shares
-    var = within.addcmul(shift, shift, value=share * (1 - share))  # + share (1 − share) shift²
-    return Moments(total, old.mean.lerp(new.mean, share), var)
+    within = torch.add((1 - share) * old.var, new.var, alpha=share)  # alpha multiplies the second
+    var = torch.addcmul(within, shift, shift, value=share * (1 - share))  # within + between
+    return Moments(total, torch.add(old.mean, shift, alpha=share), var)
 
 
 class RunningMoments(nn.Module):

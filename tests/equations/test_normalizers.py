@@ -77,3 +77,9 @@ def test_default_cloning_drives_as_well_as_with_raw_inputs():
 
     default, raw = (np.mean([score(seed, **x) for seed in range(3)]) for x in ({}, {"normalize_obs": False}))
     assert default > 0.95 * raw > 70
+
+
+def test_moments_merge_with_samples_of_another_precision():
+    mean, var = torch.tensor([[1.0], [1.0]], dtype=torch.float64)  # those of 0 and 2
+    merged = rl.normalizers.merge_moments(2, mean, var, torch.tensor([[4.0], [6.0]]))
+    assert (merged.samples, merged.mean.item(), merged.var.item()) == (4, 3, 5)
