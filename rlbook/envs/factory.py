@@ -16,14 +16,14 @@ from rlbook.envs.workers import Workers
 
 Env = gym.Env | VectorEnv
 """The type of what agents and `rl.train` take: a gymnasium env or vector env."""
-Source = str | EnvSpec | Callable[..., gym.Env]
+Source = str | Callable[..., gym.Env]
 
 
 @dataclass
 class Recipe:
     """Builds one copy. Further keywords go to the env, which is how `play` asks for a rendering."""
 
-    source: Source
+    source: Source | EnvSpec
     options: dict[str, Any]
 
     def __call__(self, **more: Any) -> gym.Env:
@@ -33,7 +33,7 @@ class Recipe:
         return _from_function(self.source, options)
 
 
-def make(env: Source, n: int = 1, *, backend: str = "sync", **options: Any) -> VectorEnv:
+def make(env: Source | EnvSpec, n: int = 1, *, backend: str = "sync", **options: Any) -> VectorEnv:
     """`n` copies of an env, as a gymnasium vector env.
 
     Args:
@@ -69,7 +69,7 @@ def can_make(env_id: str) -> bool:
     return True
 
 
-def _batched(env: Source, n: int, options: dict[str, Any]) -> VectorEnv:
+def _batched(env: Source | EnvSpec, n: int, options: dict[str, Any]) -> VectorEnv:
     if hasattr(env, "batched"):
         return env.batched(n, **options)
     if not isinstance(env, EnvSpec) or env.vector_entry_point is None:
