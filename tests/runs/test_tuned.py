@@ -8,7 +8,8 @@ import rlbook as rl
 from rlbook.runs import tuned
 from rlbook_tools.cli import main
 
-SHORT = ["steps=64", "env.n=2", "agent.horizon=16", "evaluation.episodes=1"]
+# On a batched env, a copy that gets ahead adds steps, so their count would vary.
+SHORT = ["steps=64", "env.n=2", "env.backend=sync", "agent.horizon=16", "evaluation.episodes=1"]
 OWN = 'steps = 8\nenv.id = "CartPole-v1"\nagent.name = "A2C"\n'
 
 
