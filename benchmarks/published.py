@@ -36,8 +36,11 @@ def settings(source: Path) -> dict[str, Any]:
         agent = config.agent(env)
     options = {key: getattr(agent.options, key) for key in config.under("agent.") if key != "name"}
     task = {"env": config["env.id"], "n": config["env.n"], "steps": config["steps"]}
-    given = config.under("env.")
-    env_options = {key: given[key] for key in ("max_episode_steps", "backend") if given.get(key, "sync") != "sync"}
+    env_options = {}
+    if "env.max_episode_steps" in config:
+        env_options["max_episode_steps"] = config["env.max_episode_steps"]
+    if config["env.backend"] != "sync":
+        env_options["backend"] = config["env.backend"]
     if env_options:
         task["env_options"] = env_options
     return task | {"agent": type(agent), "options": options}

@@ -42,9 +42,9 @@ def _merged(old: Moments, new: Moments) -> Moments:
     total = old.samples + new.samples
     share = new.samples / total
     shift = new.mean - old.mean
-    within = torch.add((1 - share) * old.var, new.var, alpha=share)  # alpha multiplies the second
-    var = torch.addcmul(within, shift, shift, value=share * (1 - share))  # within + between
-    return Moments(total, torch.add(old.mean, shift, alpha=share), var)
+    within = (1 - share) * old.var + share * new.var
+    between = share * (1 - share) * shift.square()
+    return Moments(total, old.mean + share * shift, within + between)
 
 
 class RunningMoments(nn.Module):
