@@ -46,6 +46,8 @@ def after_two_episodes(seed, kind, **options):
     return {"score": returns(agent, seed), "real steps": agent.steps}
 
 
+# As the planner does, it starts with 50 random steps, and takes two gradient steps for each real one.
+MATCHED = {"kind": rl.SAC, "warmup": 50, "gradient_steps": 2}
 SEARCHES = {
     "shooting, 64": {"iterations": 1, "candidates": 64},
     "CEM, 64": {"iterations": 2, "candidates": 32},
@@ -67,17 +69,16 @@ STUDIES = {
         "agent": trained,
         "arms": {
             "planner": {"kind": Planner},
-            "SAC, matched": {"kind": rl.SAC, "warmup": 200, "gradient_steps": 2},
+            "SAC, matched": MATCHED,
             "SAC": {"kind": rl.SAC},
         },
         "floors": {"planner": -300, "SAC, matched": -600, "SAC": -1600},  # the last is just finding the swing
     },
-    # Each arm takes 200 random steps, 200 of its own, and 800 gradient steps.
     "23_two_episodes": {
         "agent": after_two_episodes,
         "arms": {
             "planner": {"kind": Planner},
-            "SAC, matched": {"kind": rl.SAC, "warmup": 200, "gradient_steps": 4},
+            "SAC, matched": MATCHED,
         },
         "floors": {"planner": -900, "SAC, matched": -1700},
     },

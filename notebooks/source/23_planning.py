@@ -7,7 +7,7 @@
 # then think ahead?**
 #
 # That is model-based RL. Its promise is **sample efficiency**: a good policy from few real
-# steps, which matters when those are slow or costly, as on a robot. Our agent will often swing a
+# steps, which matters when those are slow or costly, as on a robot. Our agent will swing a
 # pendulum up after just two episodes. By the end you will be able to
 #
 # - choose actions by trying many plans in a model, at random or by the cross-entropy method;
@@ -509,13 +509,14 @@ rl.course.diagram("23_mpc")
 # The second is the choice of data. Random actions seldom hold the pendulum up, so a model fitted to
 # them knows least about the place that matters most. We therefore collect with the planner itself.
 # Where the model is wrong in a tempting way, the planner goes there, and the new data corrects it.
+# We refit four times in an episode, so that one poor model cannot waste a whole episode.
 #
 # > **Algorithm: model-based RL with MPC**
 # >
-# > Start a dataset $\mathcal{D}$ with 200 steps of random actions. Then repeat:
+# > Start a dataset $\mathcal{D}$ with 50 steps of random actions. Then repeat:
 # >
 # > 1. Fit the model to all of $\mathcal{D}$, starting from its last weights.
-# > 2. For 200 steps:
+# > 2. For 50 steps:
 # >    - search by CEM from the current state, keeping the last plan, shifted by one step;
 # >    - take the best plan's first action, and add the transition to $\mathcal{D}$.
 #
@@ -527,7 +528,7 @@ rl.course.diagram("23_mpc")
 
 # %%
 class Planner(rl.Agent):
-    def __init__(self, env, seed, horizon=200, fit_steps=400):
+    def __init__(self, env, seed, horizon=50, fit_steps=100):
         super().__init__(env, seed=seed, horizon=horizon)
         with self.seeded():
             self.model = Model(self.spaces)
@@ -575,13 +576,13 @@ def refit(planner, new):
 #
 # We train for 2,000 steps, which is ten episodes. Behind your run are five stored seeds of this
 # planner, and of SAC, a sample-efficient model-free method. By default SAC acts at random for its
-# first 1,000 steps, which would be an unfair comparison. "SAC, matched" starts to learn after 200,
+# first 1,000 steps, which would be an unfair comparison. "SAC, matched" starts to learn after 50,
 # as the planner does, and takes about as many gradient steps.
 
 # %% tags=["run"]
 study, limit = rl.course.stored("23_pendulum"), chapter.size(200, quick=10)
 env = rl.make("Pendulum-v1", max_episode_steps=limit)
-planner = Planner(env, seed=7, horizon=limit, fit_steps=chapter.size(400, quick=10))
+planner = Planner(env, 7, **chapter.size({}, quick={"horizon": 10, "fit_steps": 10}))
 live = rl.plots.Live(study=study)
 history = rl.train(planner, env, chapter.size(2_000, quick=30), watch=[live])
 
@@ -598,10 +599,9 @@ chapter.expect(
 rl.play(planner, env, seed=0, max_steps=chapter.size(80, quick=2))
 
 # %% [markdown]
-# The planner's curve rises first. But each point is one episode from a random start, which is too
-# noisy to rank it against matched SAC. So a second study stops both after **two episodes**, with
-# 800 gradient steps each, and evaluates each seed on 100 episodes. That is the left panel. On the
-# right are the agents after ten.
+# The planner's curve rises first. But each point is one episode from a random start, and so is
+# noisy. A second study stops the planner and matched SAC after **two episodes**, and evaluates each
+# seed on 100 episodes. That is the left panel. On the right are the agents after ten.
 
 # %%
 early, arms = rl.course.stored("23_two_episodes"), ["planner", "SAC, matched"]
@@ -613,16 +613,15 @@ for ax, (title, each) in zip(axes, studies.items(), strict=True):
 rl.plots.show(axes, alt="The planner leads after 400 steps. By 2,000 both are good.")
 
 # %% [markdown]
-# After 400 real steps, the planner's mean return is −548. SAC's is −1316, no better than random
-# actions. No seed of SAC's scores above −400, and three of the planner's do. Its other two are
-# still poor, so the interval of the gap is wide: 193 to 1343.
+# After 400 real steps, the planner's mean return is −226, and all five seeds score above −400.
+# SAC's mean is −963, and only one of its seeds does. The interval of the gap is 217 to 1258.
 #
 # A likely reason is that each transition gives the model an exact target, and the search then looks
 # 20 steps ahead at once. SAC's critic must pass values backwards by bootstrapping, from targets
 # that are themselves guesses.
 #
 # The planner also spends computation on its search, and its lead is brief on so small a task.
-# Matched SAC is only about one episode behind, and after ten the gap has shrunk to 32. **Here the
+# Matched SAC is two or three episodes behind, and after ten the gap has shrunk to 33. **Here the
 # model buys mostly a faster start.** It also buys something else.
 #
 # ### A new goal, with no new data
@@ -772,8 +771,8 @@ print(f"The student is {slow / fast:.0f} times faster.")
 
 # %% tags=["run"]
 carts = rl.make("CartPole-v1", 4, max_episode_steps=chapter.size(500, quick=8))
-horizon = chapter.size(50, quick=4)
-balancer = Planner(carts, seed=7, horizon=horizon, fit_steps=planner.fit_steps)
+horizon = chapter.size(50, quick=4)  # of each of the four copies
+balancer = Planner(carts, seed=7, horizon=horizon, fit_steps=4 * planner.fit_steps)
 rl.train(balancer, carts, chapter.size(2_000, quick=32))
 balanced = rl.evaluate(balancer, carts, 4, seed=1)
 chapter.expect(
@@ -822,7 +821,7 @@ print("Five seeds:", rl.studies.welch(blind, planners, ("open loop", "planner"))
 # %% [markdown]
 # <details><summary>What happened</summary>
 #
-# The fresh look, by far. In the stored seeds the open loop scores −829, against −173. Balancing is
+# The fresh look, by far. In the stored seeds the open loop scores −734, against −173. Balancing is
 # unstable: the least error in a plan, or in the model, grows for a whole second before anything
 # answers it. And the end of a plan is its worst part, because it was chosen as if nothing came
 # after it.

@@ -73,18 +73,18 @@ def test_the_planner_beats_a_matched_sac_after_two_episodes():
     study = stored("23_two_episodes")
     gap = study.compare("planner", "SAC, matched")
     assert gap.beats and all((study.scores(arm, "real steps") == 400).all() for arm in study.arms)
-    close([*(study.scores(arm).mean() for arm in study.arms), gap.low, gap.high], (-548, -1316, 193, 1343), 0.5)
-    assert [(study.scores(arm) > -400).sum() for arm in study.arms] == [3, 0]
+    close([*(study.scores(arm).mean() for arm in study.arms), gap.low, gap.high], (-226, -963, 217, 1258), 0.5)
+    assert [(study.scores(arm) > -400).sum() for arm in study.arms] == [5, 1]
 
 
-def test_over_ten_episodes_the_planner_beats_default_sac_and_a_matched_one_nearly_catches_up():
+def test_over_ten_episodes_the_planner_learns_sooner_than_sac_and_a_matched_one_nearly_catches_up():
     study = stored("23_pendulum")
     assert study.compare("planner", "SAC", "episode_return").beats
-    assert not study.compare("planner", "SAC, matched", "episode_return").beats
-    assert round(study.scores("planner").mean() - study.scores("SAC, matched").mean()) == 32
+    assert study.compare("planner", "SAC, matched", "episode_return").beats
+    assert round(study.scores("planner").mean() - study.scores("SAC, matched").mean()) == 33
     assert round(study.scores("planner").mean()) == -173 and (study.curves("planner")[1][:, 3] > -300).all()
     first_swing = {arm: (study.curves(arm)[1] > -400).argmax(1).mean() + 1 for arm in study.arms}
-    assert round(first_swing["SAC, matched"] - first_swing["planner"]) == 1 and round(first_swing["SAC"]) == 10
+    assert 2 < first_swing["SAC, matched"] - first_swing["planner"] < 3 and round(first_swing["SAC"]) == 10
 
 
 @pytest.mark.parametrize(("name", "arm"), [("23_pendulum", "planner"), ("23_threshold", "MPC")])
@@ -97,5 +97,5 @@ def test_the_student_keeps_the_gain_and_the_open_loop_loses_it():
         stored("23_pendulum").scores("planner", name) for name in (None, "student", "open loop", "random")
     )
     assert ((student - random) / (planner - random)).min() > 0.99 and welch(student, planner).low < 0
-    assert welch(planner, blind).beats and round(blind.mean()) == -829
+    assert welch(planner, blind).beats and round(blind.mean()) == -734
     close(np.sort(stored("23_threshold").scores())[[0, -1]], (-191, -165), 0.5)
