@@ -362,7 +362,7 @@ def test(full: "list[str] | None") -> None:
         "mypy": [PYTHON, "-m", "mypy"],
         "import-linter": [BIN / "lint-imports"],
         "nbval": nbval,
-        "pytest and papermill": pytest,
+        "pytest and papermill": [*pytest, "--dist", "worksteal"],  # the slow tests stand together
         "ipywidgets 7": widgets,
     }
     if full is None:

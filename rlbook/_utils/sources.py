@@ -72,9 +72,7 @@ def text_of(function: FunctionType) -> str:
     code = function.__code__
     with suppress(OSError, SyntaxError, ValueError):
         if _file_is_unchanged(code):
-            if code.co_name == "<lambda>":
-                return _lambda_text(code)
-            return tidied(inspect.getsource(code))
+            return _source_in(_file_text(code), code)
     return repr([(each.co_code, each.co_names, _constants(each)) for each in nested(code)])
 
 
@@ -90,7 +88,14 @@ def tidied(source: str) -> str:
     return ast.unparse(tree)
 
 
-def _lambda_text(code: CodeType) -> str:
+@lru_cache(maxsize=1024)  # for a notebook's function, `getsource` searches every module
+def _source_in(file_text: str, code: CodeType) -> str:
+    if code.co_name == "<lambda>":
+        return _lambda_text(file_text, code)
+    return tidied(inspect.getsource(code))
+
+
+def _lambda_text(file_text: str, code: CodeType) -> str:
     """The source of just this lambda, whose line may hold others.
 
     It is the one whose body holds the most of the code's instructions, and of equals the innermost.
@@ -108,7 +113,7 @@ def _lambda_text(code: CodeType) -> str:
         inside = sum(start <= place < end for place in places)
         return inside, node.col_offset
 
-    tree = ast.parse(_file_text(code))
+    tree = ast.parse(file_text)
     on_its_line = [
         node
         for node in ast.walk(tree)

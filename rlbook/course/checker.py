@@ -125,11 +125,11 @@ def _diagnose(exercise: Exercise, comparisons: list[Comparison], shown: Comparis
     """The known mistake that behaves like the answer: on all cases, or else on the one shown."""
     likely = []
     for mistake in exercise.mistakes:
-        alike = [each for each in comparisons if _behaves_like(exercise, mistake.answer, each)]
-        if len(alike) == len(comparisons):
+        if not _behaves_like(exercise, mistake.answer, shown):
+            continue
+        if all(_behaves_like(exercise, mistake.answer, each) for each in comparisons):
             return Diagnosis(mistake.message, is_certain=True)
-        if any(each is shown for each in alike):
-            likely.append(mistake.message)
+        likely.append(mistake.message)
 
     # One small case can match by chance, so a guess needs enough numbers behind it, and no rival.
     if len(likely) == 1 and size(shown.got.result) > 1:
