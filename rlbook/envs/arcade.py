@@ -15,6 +15,7 @@ from rlbook.rules import Flag
 from rlbook.trees import Tree
 
 STACKED_FRAMES = 4
+FRAMES_A_SECOND = 60  # of the console
 
 
 class Protocol(NamedTuple):
@@ -83,6 +84,7 @@ def atari(
     game = Recipe(name, {"frameskip": 1} | rules.emulator | options)()
     frames = AtariPreprocessing(game, noop_max=rules.idle_frames, frame_skip=rules.frame_skip)
     stacks = FrameStackObservation(frames, STACKED_FRAMES)
+    stacks.metadata = stacks.metadata | {"render_fps": FRAMES_A_SECOND / rules.frame_skip}
     return LearningAids(stacks, rules.clip_reward, rules.life_loss)
 
 

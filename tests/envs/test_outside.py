@@ -56,6 +56,7 @@ def test_an_atari_protocol_sets_the_emulator(protocol, sticky, skip, actions, li
     env.step(0)
     assert (start > 0, ale.getEpisodeFrameNumber() - start, env.action_space.n) == (idles, skip, actions)
     assert (ale.getFloat("repeat_action_probability"), ale.getInt("max_num_frames_per_episode")) == (sticky, limit)
+    assert env.metadata["render_fps"] * skip == 60  # so rl.play shows it at the console's pace
 
 
 def test_atari_reports_whole_games_raw_scores_whatever_is_learned_from():
