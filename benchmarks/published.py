@@ -24,8 +24,6 @@ ZOO = {  # the return of the Zoo's one run, on the version of the env that it us
     "sac_pendulum": -157,
     "td3_pendulum": -152,
 }
-# The configs name these only to take out of our defaults what the Zoo's agents lack.
-SWITCHED_OFF = ("target_kl", "layer_norm", "n_step", "gradient_period", "saturation_weight")
 OURS, PEER, RANDOM = "rlbook", "Stable-Baselines3", "random"
 
 
@@ -51,9 +49,9 @@ def run(name: str, peer: bool, **shared: Any) -> None:
     rl.study(rl.RandomAgent, work["env"], steps=1, explore=True, arms={RANDOM: {}}, path=path, **shared)
     rl.study(**work, arms={OURS: {}}, path=path, **shared)
     if peer:
-        from peers.stable_baselines import trained_returns
+        from peers.stable_baselines import trained_returns, without_fixed
 
-        for_peer = {key: value for key, value in work["options"].items() if key not in SWITCHED_OFF}
+        for_peer = without_fixed(work["options"])
         task = {"name": work["agent"].__name__, "task": work["env"], "copies": work["n"], "budget": work["steps"]}
         rl.study(trained_returns, options=task | {"settings": for_peer}, arms={PEER: {}}, path=path, **shared)
 

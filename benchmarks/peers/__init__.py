@@ -22,7 +22,9 @@ class Case(NamedTuple):
     steps: int
     options: dict[str, Any]
     native: bool = False  # rlbook steps gymnasium's batched form of the env
-    own: Any = None  # in place of `n` and `options`: the name of a tuned config of rlbook's, or rejax's keywords
+    # Either of these stands in for `n` and `options`.
+    config: str | None = None  # the name of a tuned config of rlbook's
+    rejax_keywords: dict[str, Any] | None = None
 
     def runs_in(self, library: str) -> bool:
         in_jax = self.agent in ("PPO", "DQN", "TD3", "SAC") and "memory" not in self.options

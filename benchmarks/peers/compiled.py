@@ -10,8 +10,8 @@ from peers import Case
 
 
 def keywords(case: Case) -> dict[str, Any]:
-    if case.own:
-        return {"env": case.env, **case.own}
+    if case.rejax_keywords:
+        return {"env": case.env, **case.rejax_keywords}
     o = case.options
     shared = {"env": case.env, "learning_rate": o["lr"], "num_envs": case.n}
     if case.agent == "PPO":

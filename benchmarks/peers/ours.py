@@ -19,8 +19,8 @@ PLAIN = {  # what takes out of our defaults all that the peers lack
 class Learner:
     def __init__(self, case: Case, seed: int) -> None:
         self.case = case
-        if case.own:
-            config = rl.runs.Config(case.own, [f"seed={seed}"])
+        if case.config:
+            config = rl.runs.Config(case.config, [f"seed={seed}"])
             self.env = config.env()
             self.agent = config.agent(self.env)
             return

@@ -29,8 +29,12 @@ def zoo_file(name: str, turn: int) -> list[tuple[str, Case, int]]:
     return zoo(options.pop("name"), env["id"], env.get("n", 1), turn, config["steps"], options)
 
 
-def own(library: str, agent: str, env: str, turn: int, limit: int, settings: Any) -> tuple[str, Case, int]:
-    return library, Case(agent, env, 1, turn, {}, own=settings), limit
+def tuned(agent: str, env: str, turn: int, limit: int, config: str) -> tuple[str, Case, int]:
+    return OURS, Case(agent, env, 1, turn, {}, config=config), limit
+
+
+def rejax(agent: str, env: str, turn: int, limit: int, keywords: dict[str, Any]) -> tuple[str, Case, int]:
+    return "rejax", Case(agent, env, 1, turn, {}, rejax_keywords=keywords), limit
 
 
 ZOO_CARTPOLE = UNSCALED | {"horizon": 32, "minibatch_size": 256, "epochs": 20, "gamma": 0.98, "lam": 0.8}
@@ -49,27 +53,27 @@ TASKS = {
     "CartPole": Task(
         475,
         [
-            own(OURS, "PPO", "CartPole-v1", 2048, 30_720, "ppo_cartpole"),
+            tuned("PPO", "CartPole-v1", 2048, 30_720, "ppo_cartpole"),
             *zoo("PPO", "CartPole-v1", 8, 2048, 100_000, ZOO_CARTPOLE),
-            own("rejax", "PPO", "CartPole-v1", 2000, 100_000, REJAX_CARTPOLE),
+            rejax("PPO", "CartPole-v1", 2000, 100_000, REJAX_CARTPOLE),
         ],
     ),
     "Pendulum": Task(
         -200,
         [
-            own(OURS, "SAC", "Pendulum-v1", 500, 6000, "sac_pendulum"),
+            tuned("SAC", "Pendulum-v1", 500, 6000, "sac_pendulum"),
             *zoo_file("sac_pendulum", 500),
             *zoo("PPO", "Pendulum-v1", 4, 4096, 100_000, ZOO_PENDULUM),
-            own("rejax", "SAC", "Pendulum-v1", 500, 10_000, REJAX_PENDULUM_SAC),
-            own("rejax", "PPO", "Pendulum-v1", 10_000, 150_000, REJAX_PENDULUM_PPO),
+            rejax("SAC", "Pendulum-v1", 500, 10_000, REJAX_PENDULUM_SAC),
+            rejax("PPO", "Pendulum-v1", 10_000, 150_000, REJAX_PENDULUM_PPO),
         ],
     ),
     "LunarLander": Task(
         200,
-        [own(OURS, "PPO", "LunarLander-v3", 16_384, 307_200, "ppo_lunarlander"), *zoo_file("ppo_lunarlander", 16_384)],
+        [tuned("PPO", "LunarLander-v3", 16_384, 307_200, "ppo_lunarlander"), *zoo_file("ppo_lunarlander", 16_384)],
     ),
     "HalfCheetah": Task(
         4800,
-        [own(OURS, "PPO", "HalfCheetah-v5", 20_480, 409_600, "ppo_halfcheetah"), *zoo_file("ppo_halfcheetah", 20_480)],
+        [tuned("PPO", "HalfCheetah-v5", 20_480, 409_600, "ppo_halfcheetah"), *zoo_file("ppo_halfcheetah", 20_480)],
     ),
 }

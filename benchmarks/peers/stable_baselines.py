@@ -34,6 +34,11 @@ FIXED = {"double": False, "error_clip": 1.0, "initial_alpha": 1.0, "pessimism": 
 FIXED |= {"layer_norm": False, "n_step": 1, "gradient_period": 1, "saturation_weight": 0}
 
 
+def without_fixed(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, less those that only ask for what it always does."""
+    return {name: x for name, x in options.items() if name not in FIXED or x != FIXED[name]}
+
+
 def keywords(case: Case) -> dict[str, Any]:
     """The case's options in its names. One that it does not know stays, and is refused when the model is built."""
     given, on_policy = dict(case.options), case.agent in ("A2C", "PPO", "TRPO")
@@ -61,9 +66,7 @@ def keywords(case: Case) -> dict[str, Any]:
     if case.agent == "A2C":
         given["use_rms_prop"] = False
     kept = {name: x for name, x in given.items() if name not in ("normalize_obs", "scale_reward")}
-    return {(NAMES | own).get(name, name): x for name, x in kept.items() if FIXED.get(name, ...) != x} | {
-        "policy_kwargs": policy
-    }
+    return {(NAMES | own).get(name, name): x for name, x in without_fixed(kept).items()} | {"policy_kwargs": policy}
 
 
 class Learner:

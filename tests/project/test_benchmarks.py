@@ -40,7 +40,7 @@ def test_a_cold_start_gives_each_library_its_own_settings():
 
     for task in solving.TASKS.values():
         library, case, limit = task.entries[0]  # first, since its time sets how long the others may take
-        config = rl.runs.Config(case.own)
+        config = rl.runs.Config(case.config)
         assert (library, case.agent, case.env, limit) == (OURS, config["agent.name"], config["env.id"], config["steps"])
 
     peer = stable_baselines.Learner(solving.TASKS["CartPole"].entries[1][1], 0).model
