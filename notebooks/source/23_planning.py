@@ -788,7 +788,7 @@ chapter.expect(
 # them too late.
 #
 # The library's version is `rl.MPC(env, cost=...)`. With no cost it uses the reward head, and after
-# 2,000 steps of Pendulum its five stored seeds score between −191 and −165.
+# 2,000 steps of Pendulum its five stored seeds score between −192 and −165.
 #
 # ## Break it
 #

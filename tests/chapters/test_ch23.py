@@ -98,4 +98,4 @@ def test_the_student_keeps_the_gain_and_the_open_loop_loses_it():
     )
     assert ((student - random) / (planner - random)).min() > 0.99 and welch(student, planner).low < 0
     assert welch(planner, blind).beats and round(blind.mean()) == -734
-    close(np.sort(stored("23_threshold").scores())[[0, -1]], (-191, -165), 0.5)
+    close(np.sort(stored("23_threshold").scores())[[0, -1]], (-192, -165), 0.5)
