@@ -1,12 +1,13 @@
 """Agents on envs from other packages.
 
     pip install -e ".[atari,minigrid,pettingzoo]"
-    python benchmarks/outside.py doorkey [--steps N] | spread | pong | robotics
+    python benchmarks/outside.py doorkey [--steps N] | spread | pong | stored_pong | robotics
 
 doorkey trains five seeds, and counts the greedy episodes that reach the goal. spread trains five seeds on
 simple_spread, and gives each one's share of a rule's gain over random play. pong times a short run on one thread, and
-then fills a replay with 100,000 transitions of random play. Run nothing else meanwhile. robotics trains with and
-without hindsight, and needs `pip install gymnasium-robotics "mujoco<3.4"`.
+then fills a replay with 100,000 transitions of random play. Run nothing else meanwhile. stored_pong plays 30 games
+with chapter 15's network, without sticky actions and with them. robotics trains with and without hindsight, and needs
+`pip install gymnasium-robotics "mujoco<3.4"`.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 import rlbook as rl
+from rlbook.course.notebooks import from_chapter
 
 
 def doorkey(steps: int = 299_008) -> None:
@@ -66,6 +68,13 @@ def pong() -> None:
     print(f"{len(replay):,} transitions take {replay.nbytes / 1e6:.0f} MB")
 
 
+def stored_pong() -> None:
+    for protocol in ("mnih2015", "gymnasium"):
+        env = rl.make(rl.envs.atari, 10, name="ALE/Pong-v5", protocol=protocol)
+        scores = rl.evaluate(from_chapter("15", "stored_player")(env), env, 30, seed=0)
+        print(f"{protocol}: {(scores.returns > 0).sum()} won, with {scores}")
+
+
 def robotics() -> None:
     def reach():
         return gym.make("gymnasium_robotics:FetchReach-v4")
@@ -78,11 +87,12 @@ def robotics() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["doorkey", "spread", "pong", "robotics"])
+    tasks = {task.__name__: task for task in (doorkey, spread, pong, stored_pong, robotics)}
+    parser.add_argument("task", choices=tasks)
     parser.add_argument("--steps", type=int, metavar="N", help="for doorkey")
     arguments = parser.parse_args()
     if arguments.steps is None:
-        {"doorkey": doorkey, "spread": spread, "pong": pong, "robotics": robotics}[arguments.task]()
+        tasks[arguments.task]()
     elif arguments.task == "doorkey":
         doorkey(arguments.steps)
     else:

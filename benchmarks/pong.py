@@ -2,27 +2,25 @@
 
     pip install -e ".[atari]" stable-baselines3
     python benchmarks/pong.py speed [AGENT ...]
-    python benchmarks/pong.py train AGENT [--minutes M] [--seed S] [--eager] [--save PATH]
+    python benchmarks/pong.py train AGENT [--minutes M] [--seed S] [--eager]
 
 speed  steps a second beside Stable-Baselines3, with the same env, network, batches and gradient steps. After a turn
        for compiling and the warm-up, they take turns at training on. Each figure is the median of three.
-train  until the last 20 games average 19, or the time is up. Then 32 greedy games. --save stores the network's
-       weights in half precision.
+train  until the last 20 games average 19, or the time is up. Then 32 greedy games.
 
-Its settings are not known to win: docs/results.md has how far they have been run.
+Its settings are not known to win: docs/results.md has how far they have been run. For a run that wins on a CPU, see
+data/recipes/15_pixels.py.
 """
 
 import argparse
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 from gymnasium.vector import VectorEnv
-from safetensors.torch import save_file
 
 import rlbook as rl
 
@@ -110,7 +108,7 @@ class Progress:
             print(f"{self.seconds:4.0f} s {agent.steps:>10,} steps: {self.score:5.1f}", flush=True)
 
 
-def train(name: str, device: str, minutes: float, seed: int, eager: bool, save: Path | None) -> None:
+def train(name: str, device: str, minutes: float, seed: int, eager: bool) -> None:
     progress = Progress()
     env = pong()
     agent = getattr(rl, name)(env, seed=seed, device=device, compile=not eager, **OPTIONS[name])
@@ -121,10 +119,6 @@ def train(name: str, device: str, minutes: float, seed: int, eager: bool, save: 
 
     rl.train(agent, env, 10**8, until=is_done, progress=False)
     print(f"It stopped after {progress.seconds:.0f} s and {agent.steps:,} steps, at {progress.score:.1f}.")
-    if save is not None:
-        network = agent.model if name == "PPO" else agent.critic
-        weights = {key: x.half().cpu().contiguous() for key, x in network.state_dict().items()}
-        save_file(weights, save, {"made by": f"python benchmarks/pong.py train {name} --seed {seed}"})
     print("Greedy:", rl.evaluate(agent, pong(), COPIES, seed=0), flush=True)
 
 
@@ -136,19 +130,18 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--eager", action="store_true", help="train without compile=True")
-    parser.add_argument("--save", type=Path)
     arguments = parser.parse_args()
     if set(arguments.agents) - set(OPTIONS) or (arguments.part == "train" and len(arguments.agents) != 1):
         parser.error(f"The agents are {' and '.join(OPTIONS)}, and train takes one.")
     if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no GPU. With --device cpu it runs, but a win takes many hours.")
+        parser.error("torch finds no GPU. Give --device cpu, or for a win on the CPU run data/make.py 15_pong --again.")
 
     machine = torch.cuda.get_device_name() if arguments.device == "cuda" else arguments.device
     print(f"{machine}, {os.cpu_count()} cores, torch {torch.__version__}")
     if arguments.part == "speed":
         speed(arguments.agents or list(OPTIONS), arguments.device)
     else:
-        train(*arguments.agents, arguments.device, arguments.minutes, arguments.seed, arguments.eager, arguments.save)
+        train(*arguments.agents, arguments.device, arguments.minutes, arguments.seed, arguments.eager)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-"""Makes the book's data: studies, trained experts, demonstrations and other libraries' logs.
+"""Makes the book's data: studies, trained experts and networks, demonstrations and other libraries' logs.
 
     python data/make.py [NAME ...] [--again] [--jobs N]
 
 What is there already costs nothing, and a study resumes from its file. --again starts afresh.
-A file in data/recipes/ has up to four dicts. Each name starts with the number of its chapter.
+A file in data/recipes/ has up to five dicts. Each name starts with the number of its chapter.
 
     EXPERTS         name: a function that returns a trained agent
+    WEIGHTS         name: a function that returns a trained network, where a whole agent would be too large to keep
     DEMONSTRATIONS  name: a function that returns Episodes
     LOGS            name: a function that runs another library, and has it write its logs into the given folder
     STUDIES         name: the arguments of rl.study
@@ -18,6 +19,8 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from safetensors.torch import save_file
 
 import rlbook as rl
 from rlbook._utils.checks import suggest
@@ -42,6 +45,14 @@ def make_expert(name: str, recipe: Any, again: bool, jobs: int) -> Any:
         rl.save(agent, book.EXPERTS / f"{name}.safetensors")
     agent = rl.course.expert(name)
     return f"{type(agent).__name__} after {agent.steps:,} steps"
+
+
+def make_weights(name: str, recipe: Any, again: bool, jobs: int) -> Any:
+    path = book.WEIGHTS / f"{name}.safetensors"
+    if again or not path.exists():
+        weights = {key: tensor.half() for key, tensor in recipe().state_dict().items()}
+        save_file(weights, path)
+    return f"{sum(tensor.numel() for tensor in rl.course.weights(name).values()):,} weights"
 
 
 def make_demonstrations(name: str, recipe: Any, again: bool, jobs: int) -> Any:
@@ -73,7 +84,13 @@ def make_study(name: str, recipe: Any, again: bool, jobs: int) -> Any:
 
 
 # Each kind may need the ones before it.
-MAKERS = {"EXPERTS": make_expert, "DEMONSTRATIONS": make_demonstrations, "LOGS": make_logs, "STUDIES": make_study}
+MAKERS = {
+    "EXPERTS": make_expert,
+    "WEIGHTS": make_weights,
+    "DEMONSTRATIONS": make_demonstrations,
+    "LOGS": make_logs,
+    "STUDIES": make_study,
+}
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
-"""Chapter 15: the frame stack on Snake and Catch, and on Maze the number of levels, the camera and the torso."""
+"""Chapter 15: the frame stack on Snake and Catch, Maze's levels, camera and torso, and a network that wins Pong."""
 
 from functools import partial
 
 import gymnasium as gym
+from torch import nn
 
 import rlbook as rl
 from rlbook.course.notebooks import from_chapter
@@ -10,6 +11,33 @@ from rlbook.course.notebooks import from_chapter
 snake, ppo_options, held_out = (from_chapter("15", name) for name in ("snake", "ppo_options", "held_out"))
 catch, jump = (from_chapter("15", name) for name in ("catch", "jump"))
 maze = partial(gym.make, "rlbook/Maze-v0")
+
+
+def pong_critic() -> nn.Module:
+    """DQN plays Pong until its last 20 games average 19. It needs the extra "atari"."""
+    pong = rl.make(rl.envs.atari, 8, backend="batched", name="ALE/Pong-v5", protocol="mnih2015", num_threads=1)
+    agent = rl.DQN(
+        pong,
+        seed=0,
+        **from_chapter("15", "pong_network"),
+        horizon=1,
+        batch_size=64,
+        lr=3e-4,
+        warmup=10_000,
+        target_period=2_000,
+        epsilon=rl.schedules.Linear(1.0, 0.01, 100_000),
+        scale_reward=False,
+    )
+
+    def wins(agent: rl.Agent) -> bool:
+        return agent.history.count("episode_return") >= 20 and agent.history["episode_return"].recent(20) >= 19
+
+    rl.train(agent, pong, 1_200_000, until=wins)
+    print(f"{agent.steps:,} steps, and {agent.history['episode_return'].recent(20):.1f} in the last 20 games")
+    return agent.critic
+
+
+WEIGHTS = {"15_pong": pong_critic}
 
 STUDIES = {
     "15_snake": {

@@ -22,9 +22,13 @@ import rlbook as rl
 budget = rl.course.default_budget()  # "full", or "quick" for a run of a few seconds
 
 # %%
+import io
+
 import gymnasium as gym
 import numpy as np
 import torch
+from IPython.display import display
+from PIL import Image
 from torch import nn
 
 chapter = rl.course.Budget(budget)
@@ -818,6 +822,7 @@ def try_pong(pong, steps):
 try:
     pong = rl.make(rl.envs.atari, name="ALE/Pong-v5")
 except ImportError:
+    pong = None
     print("Skipping Atari. To try it, run this in rlbook's folder:")
     print('    pip install -e ".[atari]"')
 else:
@@ -827,6 +832,77 @@ else:
 # In the mean of a stack, whatever moves leaves a trail: that is the information that one frame
 # lacks. This run shows that the pieces fit, and says nothing about the score. On one CPU thread PPO
 # takes about 90 steps of Pong a second, so each million steps would take three hours.
+#
+# ### A game won
+#
+# A win takes longer than you should wait for a cell, so the book stores one trained network. It is
+# chapter 08's DQN with a dueling head, on a CNN with half the usual channels. It played 919,000
+# steps, which is 17 hours of the game, in a little over an hour on one CPU thread. Its only input
+# was the stack of frames, and its only reward a point won or lost. To train it again, run
+# `python data/make.py 15_pong --again` in a clone of rlbook.
+
+
+# %%
+def narrow_cnn(spaces):
+    return nn.Sequential(
+        nn.Unflatten(1, (4, 84, 84)),
+        nn.Conv2d(4, 16, 8, stride=4),  # to 20 × 20
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 4, stride=2),  # to 9 × 9
+        nn.ReLU(),
+        nn.Conv2d(32, 32, 3),  # to 7 × 7
+        nn.ReLU(),
+        nn.Flatten(),
+    )
+
+
+pong_network = {"torso": narrow_cnn, "hidden": (128,), "dueling": True}
+
+
+# %%
+def stored_player(env):
+    agent = rl.DQN(env, seed=7, **pong_network)
+    agent.critic.load_state_dict(rl.course.weights("15_pong"))
+    return agent
+
+
+# %% [markdown]
+# It has the green paddle, on the right, and the first to 21 points wins. We play one whole game,
+# and draw its last screen and the network's value, $\max_a Q(s, a)$, over the first points.
+
+
+# %%
+def draw_game(game, steps=500):
+    screen, values = rl.plots.panels(
+        ("column", "row", "the last screen"), ("step", "value", "the first points")
+    )
+    screen.imshow(Image.open(io.BytesIO(game.ending)))
+    screen.grid(False)
+    first = game.steps[:steps]
+    values.plot([step["value"] for step in first], label="value")
+    won = [t for t, step in enumerate(first) if step["reward"] > 0]
+    values.plot(won, [first[t]["value"] for t in won], "ko", label="a point won")
+    rl.plots.show(values, alt="The winning point. The value climbs up to each point.")
+
+
+# %%
+if pong is not None:
+    court = rl.make(rl.envs.atari, name="ALE/Pong-v5", protocol="mnih2015")
+    player = stored_player(court)
+    game = rl.play(player, court, seed=0, max_steps=chapter.size(10_000, quick=4))
+    print(game)
+    draw_game(game)
+    display(rl.play(player, court, seed=0, max_steps=chapter.size(180, quick=2)))
+
+# %% [markdown]
+# On the last screen the ball is past the opponent, for the 21st point. The value climbs as a point
+# comes nearer, since its reward is discounted less, and drops by about 1 once the reward has come.
+# The replay shows the start of the game. Raise its `max_steps` to step through all of it.
+#
+# The network trained under `"mnih2015"`, where nothing is random after a game's first idle frames.
+# There its mean lead over 30 games is 20.8 points. With sticky actions, as in `pong`, the same
+# network leads by only 10.6. That is a generalisation gap too, and the reason why a score means
+# little without its protocol.
 #
 # ## Break it
 #

@@ -1,7 +1,7 @@
 """The workbook around the library: exercises and their checks, chapters and their notebooks."""
 
 from rlbook.course.aids import diagram, review
-from rlbook.course.book import demonstrations, expert, log_folder, stored
+from rlbook.course.book import demonstrations, expert, log_folder, stored, weights
 from rlbook.course.budget import Budget, default_budget
 from rlbook.course.checker import examine
 from rlbook.course.exercise import Exercise, find
@@ -28,4 +28,5 @@ __all__ = [
     "recall",
     "review",
     "stored",
+    "weights",
 ]

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from safetensors.torch import load_file
+from torch import Tensor
+
 from rlbook._utils.checks import suggest
 from rlbook._utils.origin import BOOK
 from rlbook.agents.base.agent import Agent
@@ -23,6 +26,7 @@ REVIEWS = ROOT / "notebooks" / "reviews"
 
 STUDIES = ROOT / "data" / "studies"
 EXPERTS = ROOT / "data" / "experts"
+WEIGHTS = ROOT / "data" / "weights"
 DEMONSTRATIONS = ROOT / "data" / "demonstrations"
 LOGS = ROOT / "data" / "logs"
 
@@ -75,6 +79,14 @@ def stored(name: str) -> Study:
 def expert(name: str) -> Agent:
     """One of the book's trained agents. `python data/make.py NAME --again` trains it again."""
     return load(_find(EXPERTS, name, "expert"))
+
+
+def weights(name: str) -> dict[str, Tensor]:
+    """One of the book's trained networks, in half precision, for `load_state_dict`.
+
+    `python data/make.py NAME --again` trains it again.
+    """
+    return load_file(_find(WEIGHTS, name, "network"))
 
 
 def demonstrations(name: str) -> Episodes:

@@ -81,6 +81,11 @@ def test_atari_is_skipped_with_a_note_where_it_is_missing(monkeypatch, capsys):
     assert "Skipping Atari" in note and "pip install" in note
 
 
+def test_the_stored_network_wins_pong():
+    env = rl.make(rl.envs.atari, name="ALE/Pong-v5", protocol="mnih2015")
+    assert rl.evaluate(chapter("stored_player")(env), env, 1, seed=0).mean >= 18
+
+
 def test_a_second_frame_makes_no_clear_final_difference_on_either_board():
     study, (_, one_frame_script) = stored("15_snake"), chapter("SNAKE_RULES")
     tie = study.compare("2 frames", "1 frame")

@@ -23,6 +23,10 @@ def test_every_expert_and_set_of_demonstrations_has_a_recipe_and_opens():
         assert all(episode.source for episode in rl.course.demonstrations(name))
 
 
+def test_every_network_has_a_recipe():
+    assert {path.stem for path in book.WEIGHTS.iterdir()} == set(recipes(kind="WEIGHTS"))
+
+
 def test_every_folder_of_logs_has_a_recipe_and_opens():
     assert {path.name for path in book.LOGS.iterdir()} == set(recipes(kind="LOGS"))
     for name in recipes(kind="LOGS"):
