@@ -69,9 +69,10 @@ def pong() -> None:
 
 
 def stored_pong() -> None:
+    stored_player = from_chapter("15", "stored_player")
     for protocol in ("mnih2015", "gymnasium"):
         env = rl.make(rl.envs.atari, 10, name="ALE/Pong-v5", protocol=protocol)
-        scores = rl.evaluate(from_chapter("15", "stored_player")(env), env, 30, seed=0)
+        scores = rl.evaluate(stored_player(env), env, 30, seed=0)
         print(f"{protocol}: {(scores.returns > 0).sum()} won, with {scores}")
 
 

@@ -14,7 +14,7 @@
 # - shrink frames, and stack them so that they show motion;
 # - keep stacks in a replay buffer at the cost of one frame each.
 #
-# You need chapters 00 to 06. One section also uses chapter 08's replay buffer.
+# You need chapters 00 to 06. Two sections also use chapter 08: its replay buffer, and its DQN.
 
 # %% tags=["parameters"]
 import rlbook as rl
@@ -897,7 +897,8 @@ if pong is not None:
 # %% [markdown]
 # On the last screen the ball is past the opponent, for the 21st point. The value climbs as a point
 # comes nearer, since its reward is discounted less, and drops by about 1 once the reward has come.
-# The replay shows the start of the game. Raise its `max_steps` to step through all of it.
+# The replay shows only the start, since a saved notebook keeps too few frames for a whole game. To
+# step through all of it, run `game` in a cell of its own.
 #
 # The network trained under `"mnih2015"`, where nothing is random after a game's first idle frames.
 # There its mean lead over 30 games is 20.8 points. With sticky actions, as in `pong`, the same
