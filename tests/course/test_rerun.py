@@ -178,6 +178,31 @@ def test_a_starved_answer_keeps_its_marks(tmp_path):
     assert (row["status"], row["total"]) == ("ok", "5")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a fork is unsafe")
+@pytest.mark.parametrize("fork", [True, False])
+def test_forked_children_cost_the_memory_that_they_add(fork, tmp_path, monkeypatch):
+    """Each starts with all of its parent's pages, which together are well over the limit."""
+
+    def with_children(megabytes):
+        work = f"""import multiprocessing, time
+        def work():
+            held = b"x" * {megabytes}_000_000
+            time.sleep(1)
+        children = [multiprocessing.get_context("fork").Process(target=work) for _ in range(4)]
+        for child in children: child.start()
+        for child in children: child.join()"""
+        once = f"if not DONE:\n        DONE.append(True)\n        {work}"
+        return with_td("DONE = []", f"{HEAD}{once}\n    {RIGHT}")
+
+    monkeypatch.setattr(supervisor, "FORK", fork)
+    written(tmp_path / "in", {"modest.ipynb": with_children(1), "greedy.ipynb": with_children(100)})
+    rows = graded(tmp_path / "in", tmp_path / "out", "--memory=250", "--jobs=1")
+    assert {name: (row["status"], row["total"]) for name, row in rows.items()} == {
+        "modest": ("ok", "5"),
+        "greedy": ("memory", "4"),
+    }
+
+
 def until(condition):
     for _ in range(2400):
         if condition():

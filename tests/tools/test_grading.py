@@ -194,12 +194,7 @@ def test_names_and_answers_stay_text_and_inside_the_output(tmp_path):
 def test_what_a_submission_leaves_behind_is_cleared_away(tmp_path):
     child = "__import__('os').fork() or __import__('time').sleep(99)"
     note = f"open('litter', 'w'); print({child}, file=open({str(tmp_path / 'pids')!r}, 'a'))"
-    assert (
-        graded(written(tmp_path / "in", {"a.ipynb": doing(note)}), tmp_path / "in" / "out", "--memory=9999")["a"][
-            "total"
-        ]
-        == "5"
-    )
+    assert graded(written(tmp_path / "in", {"a.ipynb": doing(note)}), tmp_path / "in" / "out")["a"]["total"] == "5"
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     _, alive = psutil.wait_procs([x for x in psutil.process_iter() if x.pid in pids], 0.5)
     assert all(x.status() == psutil.STATUS_ZOMBIE for x in alive) and not list(tmp_path.rglob("litter"))

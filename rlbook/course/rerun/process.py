@@ -56,9 +56,8 @@ class Process(ABC):
                 times = process.cpu_times()
                 cpu += times.user + times.system
                 cpu += times.children_user + times.children_system  # of those that have ended
-                held = process.memory_info()
-                memory += held.rss - getattr(held, "shared", 0)  # only Linux reports that
                 states.add(process.status())
+                memory += self._memory_of(process)
         return Usage(cpu, memory, is_asleep=states == {psutil.STATUS_SLEEPING})
 
     def stop(self) -> None:
@@ -70,6 +69,16 @@ class Process(ABC):
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._wait()
+
+    def _memory_of(self, process: psutil.Process) -> int:
+        """The bytes that one of the family adds to the total."""
+        if not psutil.LINUX:
+            return int(process.memory_info().rss)
+        if process.pid != self.pid:
+            # A fork starts with all of its parent's pages. Count only those that are its alone.
+            return int(process.memory_full_info().uss)
+        held = process.memory_info()
+        return int(held.rss - held.shared)  # without libraries and other mapped files
 
     def _family(self) -> list[psutil.Process]:
         try:
