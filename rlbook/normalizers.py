@@ -1,11 +1,14 @@
 """Running statistics that keep observations and rewards near unit scale."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rlbook._utils import ranks
+from rlbook.batch import as_array
 from rlbook.estimators import discounted_sum
 
 __all__ = ["RewardScaler", "RewardSize", "RunningMoments", "merge_moments"]
@@ -18,33 +21,40 @@ CONSTANT_SHARE = 1e-4
 # ...or under this many rounding errors of its mean, which in float32 is a ten-thousandth of it.
 CONSTANT_ROUNDINGS = 1_000
 
+Array = TypeVar("Array", Tensor, np.ndarray)
 
-class Moments(NamedTuple):
+
+class Moments(NamedTuple, Generic[Array]):
     """How many samples there were, and their mean and variance."""
 
     samples: float
-    mean: Tensor
-    var: Tensor
+    mean: Array
+    var: Array
 
 
-def merge_moments(count: float, mean: Tensor, var: Tensor, x: Tensor) -> Moments:
+def merge_moments(count: float, mean: Tensor, var: Tensor, x: Tensor) -> Moments[Tensor]:
     """The count, mean and variance after the samples x [N, ...] join `count` earlier ones."""
     return _merged(Moments(count, mean, var), _moments_of(x))
 
 
-def _moments_of(x: Tensor) -> Moments:
+def _moments_of(x: Tensor) -> Moments[Tensor]:
     var, mean = torch.var_mean(x, 0, correction=0)
-    return Moments(len(x), mean, var)
+    return Moments(x.shape[0], mean, var)
 
 
-def _merged(old: Moments, new: Moments) -> Moments:
+def _merged(old: Moments[Array], new: Moments[Array]) -> Moments[Array]:
     """The variance of two groups is the variance within them, plus that between their means."""
     total = old.samples + new.samples
     share = new.samples / total
     shift = new.mean - old.mean
     within = (1 - share) * old.var + share * new.var
-    between = share * (1 - share) * shift.square()
+    between = share * (1 - share) * shift**2
     return Moments(total, old.mean + share * shift, within + between)
+
+
+def _write(buffer: Tensor, values: ArrayLike) -> None:
+    """Updates are worked out in NumPy, which is several times quicker on so few numbers."""
+    buffer.copy_(torch.from_numpy(np.asarray(values)))
 
 
 class RunningMoments(nn.Module):
@@ -77,31 +87,34 @@ class RunningMoments(nn.Module):
         """Add samples [..., *shape]."""
         self.assign(self.including(x), x.dtype)
 
-    def including(self, x: Tensor) -> Moments:
+    def present(self) -> Moments[np.ndarray]:
+        """The moments as they are now."""
+        return Moments(self.count.item(), as_array(self.mean), as_array(self.var))
+
+    def including(self, x: Tensor) -> Moments[np.ndarray]:
         """What the moments would be with these samples too. It changes nothing."""
-        mean = self.mean
-        samples = x.double().reshape(-1, *mean.shape)
-        new = Moments(*ranks.moments(samples)) if ranks.in_step else _moments_of(samples)
-        return _merged(Moments(self.count.item(), mean, self.var), new)
+        old = self.present()
+        samples = x.double().reshape(-1, *old.mean.shape)
+        count, mean, var = ranks.moments(samples) if ranks.in_step else _moments_of(samples)
+        return _merged(old, Moments(count, as_array(mean), as_array(var)))
 
-    def assign(self, moments: Moments, dtype: torch.dtype) -> None:
+    def assign(self, moments: Moments[np.ndarray], dtype: torch.dtype) -> None:
         """Adopt the moments of samples that came in this dtype."""
-        self.count.fill_(moments.samples)
-        self.mean.copy_(moments.mean)
-        self.var.copy_(moments.var)
-
-        unit = self.unit
+        unit = as_array(self.unit)
         rounding = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-        noise = moments.mean.abs().mul_(CONSTANT_ROUNDINGS * rounding)
-        noise.add_(unit, alpha=CONSTANT_SHARE)
-        varies = moments.var.sqrt() >= noise
-        torch.mul(unit, unit, out=self.padding).masked_fill_(varies, EPSILON)
+        noise = CONSTANT_SHARE * unit + CONSTANT_ROUNDINGS * rounding * abs(moments.mean)
+        varies = np.sqrt(moments.var) >= noise
+
+        _write(self.count, moments.samples)
+        _write(self.mean, moments.mean)
+        _write(self.var, moments.var)
+        _write(self.padding, np.where(varies, EPSILON, unit**2))
 
 
 class ReturnStatistics(NamedTuple):
     """A reward scaler's state: the moments of the returns, and each copy's return so far."""
 
-    moments: Moments
+    moments: Moments[np.ndarray]
     running: Tensor
 
 
@@ -124,7 +137,7 @@ class RewardScaler(nn.Module):
     @property
     def scale(self) -> Tensor:
         """What rewards are divided by."""
-        return self.scale_for(self.moments.mean, self.moments.var)
+        return self.scale_for(self.moments.present())
 
     def forward(self, reward: Tensor, first: Tensor) -> Tensor:
         """Add rewards [T, B] to the statistics, and return them scaled. R restarts at `first`."""
@@ -147,11 +160,10 @@ class RewardScaler(nn.Module):
         self.running = statistics.running
         self.moments.assign(statistics.moments, statistics.running.dtype)
 
-    def scale_for(self, mean: Tensor, var: Tensor) -> Tensor:
+    def scale_for(self, returns: Moments[np.ndarray]) -> Tensor:
         """The deviation of the returns. Their size sets a floor, in case they hardly vary."""
-        if not self.active:
-            return var.new_ones((), dtype=torch.float32)
-        return torch.maximum(var.sqrt(), mean.abs() / 10).clamp(min=1e-8).float()
+        scale = max(np.sqrt(returns.var), abs(returns.mean) / 10, 1e-8) if self.active else 1.0
+        return torch.tensor(scale, dtype=torch.float32, device=self.moments.var.device)
 
 
 class RewardSize(nn.Module):
@@ -171,8 +183,9 @@ class RewardSize(nn.Module):
         """Add rewards of any shape."""
         if self.active:
             rewards = reward.flatten().tolist()  # for a step's few rewards, Python beats torch
-            squares = sum(r * r for r in rewards)
-            self.totals.add_(self.totals.new_tensor([len(rewards), squares]))
+            totals = self.totals
+            count, squares = totals.tolist()
+            _write(totals, [count + len(rewards), squares + sum(r * r for r in rewards)])
 
     @property
     def scale(self) -> float:

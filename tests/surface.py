@@ -37,7 +37,7 @@ INTERNAL = {
     "Episodes": {"require", "to_json"},
     "Adam": {"move_to", "tensors"},
     "Target": {"is_stale", "train"},
-    "RunningMoments": {"assign", "including"},
+    "RunningMoments": {"assign", "including", "present"},
     "RewardScaler": {"assign", "including", "scale_for"},
     "Store": {"draw", "filled", "restore", "state"},
     "Stream": {"settings", "to_json"},

@@ -160,8 +160,7 @@ class Streams(nn.Module):
         scaler = self._scaler(name)
         if not scaler.active:
             return scaler.scale
-        _, mean, var = self._statistics[name].moments
-        return scaler.scale_for(mean, var)
+        return scaler.scale_for(self._statistics[name].moments)
 
     def _scaler(self, name: str) -> RewardScaler:
         if name in self.parts:
