@@ -145,3 +145,14 @@ def test_with_no_compiler_it_says_what_to_install(monkeypatch, tmp_path):
     agent = rl.A2C(rl.make(CARTPOLE), **small(rl.A2C, compile=True))
     with pytest.raises(ValueError, match=r"needs a C\+\+ compiler.*compile=False"):
         run(agent, CARTPOLE, 32)
+
+
+def test_a_failed_build_is_not_blamed_on_the_users_code(monkeypatch, tmp_path):
+    def without_headers(*_):
+        raise RuntimeError("Python.h: No such file or directory")
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("torch._inductor.graph.GraphLowering.compile_to_module", without_headers)
+    agent = rl.A2C(rl.make(CARTPOLE), **small(rl.A2C, compile=True))
+    with pytest.raises(ValueError, match=r"could not build it: .*Python\.h.*header files.*compile=False"):
+        run(agent, CARTPOLE, 32)

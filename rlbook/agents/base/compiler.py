@@ -93,16 +93,22 @@ def _as_input(argument: object, device: torch.device) -> object:
 
 
 def _refuse(agent: Any, error: Exception) -> NoReturn:
-    from torch._inductor.exc import InvalidCxxCompiler
+    from torch._inductor.exc import InductorError, InvalidCxxCompiler
 
     if isinstance(getattr(error, "inner_exception", None), InvalidCxxCompiler):
         raise ValueError(
             "compile=True needs a C++ compiler, and torch finds none. Install g++ on Linux, "
             f"Xcode's command line tools on macOS or Visual Studio's on Windows. Or {OPT_OUT}"
         ) from None
+    reason = str(error).strip().partition("\n")[0]
+    if isinstance(error, InductorError):
+        raise ValueError(
+            f"torch traced this agent's gradient step, but could not build it: {reason}. Check the "
+            "C++ compiler and Python's header files, and that nothing has imported pip, which "
+            f"breaks the setuptools that torch builds with. Or {OPT_OUT}"
+        ) from error
     hooks = agent.options.replaced_hooks().values()
     suspects = "".join(f"the hook {hook}, and " for hook in hooks)
-    reason = str(error).strip().partition("\n")[0]
     raise ValueError(
         f"torch cannot compile this agent's gradient step: {reason}. Look in {suspects}any network "
         "of your own, for NumPy, `print`, `item` or an `if` on a tensor. Options that can follow "
