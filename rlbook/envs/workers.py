@@ -8,9 +8,9 @@ import multiprocessing
 import os
 import pickle
 import signal
+import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -197,14 +197,17 @@ class WorkerCopy(gym.Wrapper):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Tree, dict[str, Any]]:
-        with _sendable_errors():
-            obs, info = self.env.reset(seed=seed, options=options)
+        obs, info = _with_sendable_errors(self.env.reset, seed=seed, options=options)
         return obs, self._outgoing(info)
 
     def step(self, action: Tree) -> StepResult:
-        with _sendable_errors():
-            obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = _with_sendable_errors(self.env.step, action)
         return obs, reward, terminated, truncated, self._outgoing(info or {})
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """What the pool's `call`, `get_attr` and `render` ask for. The worker calls any method."""
+        value = _with_sendable_errors(super().get_wrapper_attr, name)
+        return partial(_with_sendable_errors, value) if callable(value) else value
 
     def _outgoing(self, info: dict[str, Any]) -> dict[str, Any]:
         if not self._seals_infos:
@@ -222,15 +225,17 @@ def _build_in_worker(build: Builder) -> WorkerCopy:
     return WorkerCopy(Checked(build()))  # the runner cannot see what the env itself returned
 
 
-@contextmanager
-def _sendable_errors() -> Iterator[None]:
+def _with_sendable_errors(function: Callable, /, *arguments: Any, **keywords: Any) -> Any:
     """An error that cannot be pickled would never arrive, and gymnasium would wait for ever."""
     try:
-        yield
+        return function(*arguments, **keywords)
     except Exception as error:
         if _survives_pickling(error):
             raise
-        raise RuntimeError(f"A copy in a worker process raised {error!r}.") from error
+        stand_in = RuntimeError(f"A copy in a worker process raised {error!r}.")
+        stand_in.add_note(traceback.format_exc())
+    # Out here it has no context. Some libraries, such as dask, have that pickled with an error.
+    raise stand_in
 
 
 def _sendable(info: dict[str, Any]) -> dict[str, Any]:

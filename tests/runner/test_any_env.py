@@ -20,7 +20,7 @@ from spaces import ACTIONS, OBSERVATIONS
 
 import rlbook as rl
 from rlbook.envs import Counter
-from rlbook.envs.workers import Workers
+from rlbook.envs.workers import WorkerCopy, Workers
 from rlbook.runner import backlog
 from rlbook.trees import flatten
 
@@ -257,6 +257,18 @@ def test_a_worker_that_dies_gives_an_error_and_leaves_no_process(vector, how, er
 
 def test_an_error_that_cannot_be_pickled_arrives_as_text():
     require_error_and_no_process(Workers, unpicklable, RuntimeError, "raised ValueError.*lock")
+
+
+@pytest.mark.parametrize("method", ["reset", "step", "render"])
+def test_the_stand_in_for_such_an_error_holds_nothing_of_it(method):
+    """Once dask is imported, an error is pickled with its cause and its context."""
+    setattr(env := Counter(8), method, lambda *_, **__: unpicklable())
+    copy = WorkerCopy(env)
+    calls = {"reset": copy.reset, "step": lambda: copy.step(0), "render": lambda: copy.get_wrapper_attr("render")()}
+    with pytest.raises(RuntimeError, match=r"raised ValueError.*lock") as caught:
+        calls[method]()
+    assert caught.value.__cause__ is None and caught.value.__context__ is None
+    assert "in unpicklable" in caught.value.__notes__[0]
 
 
 def require_error_and_no_process(vector, how, error, message):
