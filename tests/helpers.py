@@ -1,5 +1,7 @@
 """Small envs and agents that several test files use."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -115,3 +117,11 @@ class CellAgent(rl.Agent):
         loss.backward()
         self.optimizer.step()
         return {"loss": loss}
+
+
+def until(condition):
+    for _ in range(2400):
+        if condition():
+            return
+        time.sleep(0.05)
+    pytest.fail("It never came about.")

@@ -12,6 +12,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+from helpers import until
 from jupyter_client.manager import run_kernel
 from mishaps import HEAD, RIGHT, cells, doing, graded, mishaps, notebook, page, with_td, written
 
@@ -183,11 +184,12 @@ def test_a_starved_answer_keeps_its_marks(tmp_path):
 def test_forked_children_cost_the_memory_that_they_add(fork, tmp_path, monkeypatch):
     """Each starts with all of its parent's pages, which together are well over the limit."""
 
-    def with_children(megabytes):
+    def with_children(megabytes, seconds):
         work = f"""import multiprocessing, time
         def work():
             held = b"x" * {megabytes}_000_000
-            time.sleep(1)
+            time.sleep({seconds})
+        time.sleep(1)  # for the grader to see what there was before
         children = [multiprocessing.get_context("fork").Process(target=work) for _ in range(4)]
         for child in children: child.start()
         for child in children: child.join()"""
@@ -195,20 +197,12 @@ def test_forked_children_cost_the_memory_that_they_add(fork, tmp_path, monkeypat
         return with_td("DONE = []", f"{HEAD}{once}\n    {RIGHT}")
 
     monkeypatch.setattr(supervisor, "FORK", fork)
-    written(tmp_path / "in", {"modest.ipynb": with_children(1), "greedy.ipynb": with_children(100)})
-    rows = graded(tmp_path / "in", tmp_path / "out", "--memory=250", "--jobs=1")
+    written(tmp_path / "in", {"modest.ipynb": with_children(1, 1), "greedy.ipynb": with_children(200, 999)})
+    rows = graded(tmp_path / "in", tmp_path / "out", "--memory=400")
     assert {name: (row["status"], row["total"]) for name, row in rows.items()} == {
         "modest": ("ok", "5"),
         "greedy": ("memory", "4"),
     }
-
-
-def until(condition):
-    for _ in range(2400):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("It never came about.")
 
 
 @pytest.mark.parametrize("fork", [True, False])

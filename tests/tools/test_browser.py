@@ -3,6 +3,7 @@
 RLBOOK_BROWSER names the browser if it is not on the PATH. With RLBOOK_SHOTS, screenshots go to that folder.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -87,7 +88,8 @@ def lab(tmp_path):
         yield f"{found[1]}/lab/tree/04_advantages.ipynb{found[2]}", folder
     finally:
         for process in [*psutil.Process(server.pid).children(recursive=True), server]:
-            process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):  # it ended with its parent
+                process.kill()
         server.wait()
 
 

@@ -6,6 +6,7 @@ import sys
 
 import psutil
 import pytest
+from helpers import until
 from mishaps import HEAD, NAMES, RIGHT, cells, doing, graded, mishaps, notebook, page, with_td, written, zipped
 
 import rlbook as rl
@@ -192,12 +193,12 @@ def test_names_and_answers_stay_text_and_inside_the_output(tmp_path):
 
 
 def test_what_a_submission_leaves_behind_is_cleared_away(tmp_path):
-    child = "__import__('os').fork() or __import__('time').sleep(99)"
+    child = "__import__('os').fork() or __import__('time').sleep(999)"
     note = f"open('litter', 'w'); print({child}, file=open({str(tmp_path / 'pids')!r}, 'a'))"
     assert graded(written(tmp_path / "in", {"a.ipynb": doing(note)}), tmp_path / "in" / "out")["a"]["total"] == "5"
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
-    _, alive = psutil.wait_procs([x for x in psutil.process_iter() if x.pid in pids], 0.5)
-    assert all(x.status() == psutil.STATUS_ZOMBIE for x in alive) and not list(tmp_path.rglob("litter"))
+    until(lambda: all(x.info["status"] == "zombie" for x in psutil.process_iter(["status"]) if x.pid in pids))
+    assert pids and not list(tmp_path.rglob("litter"))
     assert not [x for x in multiprocessing.active_children() if x.name.startswith("ForkProcess")]
     assert list(graded(tmp_path / "in", tmp_path / "in" / "out")) == ["a"]  # its own output is no student
 
