@@ -154,6 +154,8 @@ class Pool(AsyncVectorEnv):
 
 def any_has_quit(pool: AsyncVectorEnv) -> bool:
     """Whether a worker has left in good order, as it does after an error or Ctrl-C reached it."""
+    if None in pool.parent_pipes:  # it has reported its error, and may still be closing its env
+        return True
     return any(process.exitcode == 0 for process in pool.processes)
 
 

@@ -271,6 +271,20 @@ def test_the_stand_in_for_such_an_error_holds_nothing_of_it(method):
     assert "in unpicklable" in caught.value.__notes__[0]
 
 
+def test_a_worker_that_failed_is_replaced_however_slowly_it_closes():
+    class Slow(Counter):
+        def fail(self):
+            self.close = partial(time.sleep, 999)
+            raise KeyError("no such level")
+
+    env = rl.make(Slow, 2, backend="async")
+    with pytest.raises(KeyError, match="no such level"):
+        env.call("fail")
+    with pytest.warns(UserWarning, match="it has new ones"):
+        assert len(env.reset(seed=0)[0]) == 2
+    env.close()
+
+
 def require_error_and_no_process(vector, how, error, message):
     env = vector([partial(Counter, 8), partial(Dying, how)])
     agent, started = Spy(env), list(env.processes)
