@@ -141,9 +141,9 @@ def test_a_hook_that_is_wrong_or_cannot_be_traced_is_named(traced, hook, message
 
 def test_with_no_compiler_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(torch._inductor.config.cpp, "cxx", ("no-such-compiler",))
+    no_compiler = torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)})  # monkeypatch cannot undo this
     agent = rl.A2C(rl.make(CARTPOLE), **small(rl.A2C, compile=True))
-    with pytest.raises(ValueError, match=r"needs a C\+\+ compiler.*compile=False"):
+    with no_compiler, pytest.raises(ValueError, match=r"needs a C\+\+ compiler.*compile=False"):
         run(agent, CARTPOLE, 32)
 
 

@@ -93,19 +93,21 @@ def _as_input(argument: object, device: torch.device) -> object:
 
 
 def _refuse(agent: Any, error: Exception) -> NoReturn:
-    from torch._inductor.exc import InductorError, InvalidCxxCompiler
+    from torch._inductor.exc import InvalidCxxCompiler
 
-    if isinstance(getattr(error, "inner_exception", None), InvalidCxxCompiler):
+    build_error = getattr(error, "inner_exception", None)  # None if the tracing failed
+    if isinstance(build_error, InvalidCxxCompiler):
         raise ValueError(
             "compile=True needs a C++ compiler, and torch finds none. Install g++ on Linux, "
             f"Xcode's command line tools on macOS or Visual Studio's on Windows. Or {OPT_OUT}"
         ) from None
-    reason = str(error).strip().partition("\n")[0]
-    if isinstance(error, InductorError):
+    reason = str(build_error or error).strip().partition("\n")[0]
+    if build_error is not None:
         raise ValueError(
-            f"torch traced this agent's gradient step, but could not build it: {reason}. Check the "
-            "C++ compiler and Python's header files, and that nothing has imported pip, which "
-            f"breaks the setuptools that torch builds with. Or {OPT_OUT}"
+            "torch traced this agent's gradient step, but could not build it: "
+            f"{type(build_error).__name__}: {reason}. Check the C++ compiler and Python's header "
+            "files, and that nothing has imported pip, which breaks the setuptools that torch "
+            f"builds with. Or {OPT_OUT}"
         ) from error
     hooks = agent.options.replaced_hooks().values()
     suspects = "".join(f"the hook {hook}, and " for hook in hooks)
