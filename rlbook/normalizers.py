@@ -53,7 +53,7 @@ def _merged(old: Moments[Array], new: Moments[Array]) -> Moments[Array]:
 
 
 def _write(buffer: Tensor, values: ArrayLike) -> None:
-    """Updates are worked out in NumPy, which is quicker than torch on so few numbers."""
+    """Store an update that was worked out in NumPy, which is quicker on so few numbers."""
     buffer.copy_(torch.from_numpy(np.asarray(values)))
 
 
